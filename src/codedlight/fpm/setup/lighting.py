@@ -35,6 +35,8 @@ class Leds(Table):
     """From ``file``: (leds, xy) or (leds, xyz)."""
     na: InMemory = None
     """From ``file``: (leds, xy) directions at the frame's centre."""
+    size_mm: float | None = Field(None, ge=0, le=50)
+    """An LED's emitting width. Calibration measures it if it is not stated."""
     dome: bool = False
     mirror_x: bool = False
     rotation_deg: float = 0.0
