@@ -31,12 +31,14 @@ def test_each_keyword_reaches_the_setting_of_its_name(verb, monkeypatch, demo):
         seen.update(vars(settings))
         raise StopIteration
 
+    fixed = {"calibrate": False} if verb is codedlight.prepare else {}
+    marks = {name: mark for name, mark in marks.items() if name not in fixed}
     defaults = {name: inspect.signature(verb).parameters[name].default for name in marks}
-    assert defaults == vars(Settings())
+    assert defaults | fixed == vars(Settings()) | fixed
     monkeypatch.setattr(Settings, "__post_init__", stop)
     with pytest.raises(StopIteration):
         verb(codedlight.load_setup(demo / "fpm"), **marks)
-    assert seen == marks
+    assert seen == marks | fixed
 
 
 @pytest.mark.parametrize("kind", ["single-pixel", "fpm"])

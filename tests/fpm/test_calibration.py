@@ -91,7 +91,7 @@ def test_a_multiplexed_capture_starts_from_a_full_scans_calibration(bench):
     stated = ten.setup.replace(leds=scan.setup.leds, optics=scan.setup.optics)
     result = solved(stated, ten.data, calibration=known)
     assert score(result.image, truth).phase_rmse_rad < 0.17
-    assert not result.details["calibration"][0]["reoriented"]
+    assert "calibration" not in result.details
 
 
 def test_multiplexed_frames_out_of_order_are_flagged(scan):

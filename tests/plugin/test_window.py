@@ -74,8 +74,10 @@ def test_the_count_slider_redraws_the_same_layer_and_saving_keeps_it(viewer, pan
     viewer.open_sample("codedlight", "single-pixel")
     panel.model.setCurrentText("nuclei")
     panel.intervals.setChecked(True)
+    panel.calibrate.setChecked(False)
     run(panel, wait)
     layer = viewer.layers["simulated nuclei image"]
+    assert not layer.metadata["codedlight"].result.settings.calibrate
     before = layer.data
     assert panel.verdict.text().startswith("The image fits its data")
     assert not viewer.layers["simulated nuclei interval of image"].visible

@@ -23,6 +23,7 @@ def evaluate(
     models: "Sequence[ModelLike] | ModelLike" = (),
     counts: Sequence[int] | None = None,
     quality: Quality = "best",
+    calibrate: bool = True,
     device: str = "cpu",
     progress: Progress = silent,
 ) -> Evaluation:
@@ -41,6 +42,8 @@ def evaluate(
         frames hold the whole bright field.
     quality : {"best", "fast"}
         How long each reconstruction works.
+    calibrate : bool
+        False trusts the setup, and fits no instrument to the data.
     device : str
         ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"mps"``.
     progress : callable
@@ -51,7 +54,8 @@ def evaluate(
     Evaluation
         With a row of scores for each method and count.
     """
-    capture, shared = as_capture(capture), Settings(quality=quality, device=device)
+    capture = as_capture(capture)
+    shared = Settings(quality=quality, device=device, calibrate=calibrate)
     methods = [methods] if isinstance(methods, str) else methods
     models = [models] if isinstance(models, str | os.PathLike | Model) else models
     with blaming(capture.source):

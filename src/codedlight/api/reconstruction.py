@@ -31,6 +31,7 @@ def reconstruct(
     intervals: bool = False,
     device: str = "cpu",
     scheduler: str | None = None,
+    calibrate: bool = True,
     calibration: Setup | PathLike | None = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
@@ -65,8 +66,11 @@ def reconstruct(
         ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"mps"``.
     scheduler : str, optional
         The address of a Dask scheduler. Without one, threads of this process do the work.
+    calibrate : bool
+        False trusts the setup, and fits no instrument to the data.
     calibration : Setup or path-like, optional
-        FPM: a setup from ``calibrate``, whose optics and LEDs replace the capture's.
+        FPM: a setup from ``calibrate``, whose optics and LEDs replace the capture's. It is
+        trusted, and never fitted again.
     out : path-like, optional
         An ``.ome.tif`` or ``.ome.zarr`` to which the image streams. An FPM run that was killed
         then resumes.
@@ -87,10 +91,9 @@ def reconstruct(
     InputError
         For a mistake in a file or an option. Nothing has then been written.
     """
-    settings = Settings(
-        method, model, quality, count, region, refocus_um, unwrap, intervals, device, scheduler
-    )
-    capture = with_calibration(as_capture(capture), calibration)
+    image = method, model, quality, count, region, refocus_um, unwrap, intervals
+    settings = Settings(*image, device, scheduler, calibrate)
+    capture, settings = with_calibration(as_capture(capture), settings, calibration)
     return reconstruct_and_report(capture, settings, progress, out, report, overwrite)
 
 
@@ -124,10 +127,8 @@ def prepare(
     """
     if not isinstance(setup, Setup):
         raise TypeError(f"a setup is needed, such as capture.setup, not a {type(setup).__name__}")
-    settings = Settings(
-        method, model, quality, count, region, refocus_um, unwrap, intervals, device, scheduler
-    )
-    return Reconstructor(setup, settings)
+    image = method, model, quality, count, region, refocus_um, unwrap, intervals
+    return Reconstructor(setup, Settings(*image, device, scheduler, calibrate=False))
 
 
 def calibrate(
@@ -189,16 +190,20 @@ def operator(setup: Setup | PathLike, *, device: str = "cpu") -> Operator:
         return setup.microscope.operator(setup, device)
 
 
-def with_calibration(capture: Capture[Any], calibration: Setup | PathLike | None) -> Capture[Any]:
-    """The capture, with what an earlier calibration found in its setup."""
+def with_calibration(
+    capture: Capture[Any], settings: Settings, calibration: Setup | PathLike | None
+) -> tuple[Capture[Any], Settings]:
+    """The capture with what an earlier calibration found, and settings that trust it."""
     if calibration is None:
-        return capture
+        return capture, settings
     (known, source, files), setup = as_setup(calibration), capture.setup
     with blaming(source):
         if known.kind != setup.kind:
             raise InputError(f"this is no calibration of kind '{setup.kind}'. Leave it out.")
         setup = setup.microscope.with_calibration(setup, known)
-    return replace(capture, setup=setup, files=(*capture.files, *files))
+    notes = (*capture.notes, "The given calibration was used as it is.")
+    capture = replace(capture, setup=setup, notes=notes, files=(*capture.files, *files))
+    return capture, replace(settings, calibrate=False)
 
 
 def reconstruct_and_report(

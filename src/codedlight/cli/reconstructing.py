@@ -70,7 +70,7 @@ class Job:
         self, capture: Capture[Any], arriving: Callable[[list[Path]], None] | None = None
     ) -> Result:
         """``arriving`` is given the result's files just before they take their places."""
-        capture = with_calibration(capture, self.calibration)
+        capture, settings = with_calibration(capture, self.settings, self.calibration)
 
         def add_preview(result: Result, files: list[Path]) -> None:
             staged = staged_file(self.preview, Kind.PREVIEW, overwrite=self.overwrite)
@@ -80,7 +80,7 @@ class Job:
 
         with ExitStack() as outputs, progress_bars() as progress:
             places = self.result, self.report, self.overwrite
-            result = reconstruct_and_report(capture, self.settings, progress, *places, add_preview)
+            result = reconstruct_and_report(capture, settings, progress, *places, add_preview)
         size = " × ".join(map(str, result.layout.shape))
         tell(result.notes, result.doubts)
         tell(

@@ -26,6 +26,10 @@ OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Fol
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what codedlight wrote there before.")
 ]
+Calibrate = Annotated[
+    bool,
+    typer.Option("--calibrate/--no-calibrate", help="Fit the instrument, or trust the setup."),
+]
 Device = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1.")]
 Quality = Annotated[Literal["fast", "best"], typer.Option(help="How long to work.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the random numbers.")]

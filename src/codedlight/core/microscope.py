@@ -206,9 +206,9 @@ class Microscope(Protocol[SetupT]):
         """The report between its verdict and its provenance. ``settings`` remake ``result``."""
 
     def check_options(self, settings: Settings) -> None:
-        """Refuse settings that would be ignored."""
+        """Refuse settings that would be ignored. Every microscope can trust its setup."""
         for name in settings.chosen():
-            if name not in self.options:
+            if name not in (*self.options, "calibrate"):
                 raise self._lacks(f"option '{name}'", "Leave it out.")
 
     def result(self, plain: Result) -> Result:

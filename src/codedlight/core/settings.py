@@ -47,9 +47,16 @@ class Settings:
     intervals: bool = False
     device: str = "cpu"
     scheduler: str | None = None
+    calibrate: bool = True
+    """False where the setup is trusted: on request, with a calibration, and in ``prepare``."""
 
     def __post_init__(self) -> None:
         one_of(str(self.quality), get_args(Quality), "quality")
+        if self.calibrate not in (True, False):
+            raise InputError(
+                "calibrate is True or False. Give an earlier calibration as calibration."
+            )
+        object.__setattr__(self, "calibrate", bool(self.calibrate))  # It may be NumPy's.
         if self.count is not None and not (isinstance(self.count, Integral) and self.count > 0):
             raise InputError(f"count = {self.count} is not possible. Give a whole number from 1.")
         if self.intervals and self.model is None:

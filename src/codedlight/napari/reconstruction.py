@@ -41,6 +41,9 @@ class ReconstructionWidget(QWidget):
         self.refocus = QLabeledDoubleSlider(Qt.Orientation.Horizontal)
         self.region, self.series = QCheckBox("Only the drawn region"), QCheckBox("Whole series")
         self.intervals = QCheckBox("90% intervals")
+        self.calibrate = QCheckBox("Calibrate")
+        self.calibrate.setToolTip("Fit the instrument to the data. Untick to trust the setup.")
+        self.calibrate.setChecked(True)
         self.draw_button = button("Draw", self._draw)
         self.run_button = button("Reconstruct", self._reconstruct)
         self.save_button = button("Save…", partial(self._ask, "*.ome.tif", self.save))
@@ -56,6 +59,7 @@ class ReconstructionWidget(QWidget):
         form.addRow("Patterns", self.count)
         form.addRow(side_by_side(self.region, self.draw_button))
         form.addRow(side_by_side(self.series, self.intervals))
+        form.addRow(self.calibrate)
         form.addRow(self.run_button)
         form.addRow(self.jobs)
         form.addRow(self.verdict)
@@ -131,6 +135,7 @@ class ReconstructionWidget(QWidget):
         for control, usable in (
             (self.count, capture),
             (self.region, capture),
+            (self.calibrate, capture),
             (self.draw_button, capture),
             (self.series, capture and capture.leading_shape),
             (self.intervals, self.model.chosen()),
@@ -187,6 +192,7 @@ class ReconstructionWidget(QWidget):
             count=self._count(),
             region=region,
             intervals=self.intervals.isChecked() and self.intervals.isEnabled(),
+            calibrate=self.calibrate.isChecked(),
         )
         self._settle.stop()
         self._start(partial(requests.solved, origin, settings), None)

@@ -115,7 +115,7 @@ def reconstruct(
     overwrite: bool = False,
     finish: Finish | None = None,
 ) -> Result:
-    """Calibrate from the capture, and solve it. The output is checked and held before either."""
+    """Calibrate if the settings allow, and solve. The output is checked and held before either."""
     with blaming(capture.source), ExitStack() as outputs:
         data = _numbers(capture.data)
         paths = stage_results(outputs, out, settings.intervals, overwrite, capture.files)
@@ -131,7 +131,7 @@ def _calibrated(capture: Capture[Any], settings: Settings, progress: Progress) -
     setup, microscope = capture.setup, capture.setup.microscope
     as_stated = Reconstructor(setup, settings, notes=capture.notes)
     microscope.layout(setup, settings, tuple(capture.data.shape))
-    found = microscope.calibrate(capture, settings, progress)
+    found = microscope.calibrate(capture, settings, progress) if settings.calibrate else None
     return as_stated if found is None else Reconstructor(setup, settings, found, capture.notes)
 
 

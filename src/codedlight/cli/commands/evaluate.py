@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from codedlight.cli.terminal import (
+    Calibrate,
     CaptureArgument,
     Device,
     OutFolder,
@@ -28,6 +29,7 @@ def command(
         list[int] | None, typer.Option(help="Score the first N patterns. Repeat for more.")
     ] = None,
     quality: Quality = "best",
+    calibrate: Calibrate = True,
     device: Device = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
@@ -47,6 +49,7 @@ def command(
                 models=model or (),
                 counts=count,
                 quality=quality,
+                calibrate=calibrate,
                 device=device,
                 progress=progress,
             )

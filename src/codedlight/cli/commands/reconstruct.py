@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from codedlight.cli.terminal import Device, Overwrite, Quality
+from codedlight.cli.terminal import Calibrate, Device, Overwrite, Quality
 from codedlight.core.errors import InputError
 
 
@@ -34,9 +34,10 @@ def command(
         Path | None,
         typer.Option(metavar="FILE.html", help="Write a page that shows how far to trust it."),
     ] = None,
+    calibrate: Calibrate = True,
     calibration: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="FPM: start from what 'calibrate' wrote there."),
+        typer.Option(metavar="DIR", help="FPM: trust what 'calibrate' wrote there."),
     ] = None,
     refocus: Annotated[float, typer.Option(metavar="UM", help="FPM: move the focus.")] = 0.0,
     unwrap: Annotated[bool, typer.Option("--unwrap", help="FPM: unwrap the phase.")] = False,
@@ -55,7 +56,7 @@ def command(
 
     box = _region(region)
     settings = Settings(
-        method, model, quality, count, box, refocus, unwrap, intervals, device, scheduler
+        method, model, quality, count, box, refocus, unwrap, intervals, device, scheduler, calibrate
     )
     raise typer.Exit(reconstruct_all(captures, out, report, settings, calibration, overwrite))
 

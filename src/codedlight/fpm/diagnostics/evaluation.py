@@ -86,9 +86,9 @@ class FpmScorer:
         capture, count, leading = self._capture, settings.count, self._truth.shape[:-2]
         assert count is not None
         chosen = replace(settings, count=None if count == self.counts[0] else count)
-        if count not in self._calibrations:
+        if settings.calibrate and count not in self._calibrations:
             self._calibrations[count] = calibrate(capture, chosen, silent)
-        result = Reconstructor(capture.setup, chosen, self._calibrations[count])(capture.data)
+        result = Reconstructor(capture.setup, chosen, self._calibrations.get(count))(capture.data)
         if result.image.shape[:-2] != leading:
             raise InputError(
                 f"the truth is shaped {self._truth.shape}, but the image {result.image.shape}. "
