@@ -84,11 +84,13 @@ class Fpm(Microscope[FpmSetup]):
     def design(self, setup: FpmSetup, settings: DesignSettings, progress: Progress) -> FpmSetup:
         from codedlight.fpm.design import design
 
+        setup.require_leds("designing patterns")
         return design(setup, settings)
 
     def train(self, setup: FpmSetup, request: TrainRequest) -> Model:
         from codedlight.fpm.training import train
 
+        setup.require_leds("training")
         return train(setup, request)
 
     def scorer(self, capture: Capture[FpmSetup]) -> Scorer:
@@ -99,6 +101,7 @@ class Fpm(Microscope[FpmSetup]):
     def recorder(self, setup: FpmSetup, hardware: Hardware) -> Recorder:
         from codedlight.fpm.acquisition import FpmRecorder
 
+        setup.require_leds("acquiring")
         return FpmRecorder(setup, hardware)
 
     def result(self, plain: Result) -> Result:

@@ -44,7 +44,8 @@ class FpmFiles(CaptureFiles[FpmSetup]):
                 keys["frames"] = keys["frames"] | {key: None}
         if path := description.named("leds"):
             keys["leds"] = keys["leds"] | leds.read_leds(path, variables.get("leds"))
-        unpatterned = FpmSetup(**{key: value for key, value in keys.items() if key != "patterns"})
+        unread = "patterns" if description.named("patterns") and "leds" in keys else None
+        unpatterned = FpmSetup(**{key: value for key, value in keys.items() if key != unread})
         frame_count = unpatterned.frame_count
         if path := description.named("patterns"):
             counts = (unpatterned.leds.count, unpatterned.leds.total)
@@ -99,7 +100,7 @@ class FpmFiles(CaptureFiles[FpmSetup]):
         return read_specimens(path, colour=setup.channels > 1, polar=setup.channels == 1)
 
     def small_files(self, setup: FpmSetup) -> list[SmallFile]:
-        table, header = setup.leds.na, "na_x,na_y"
+        table, header = None if setup.leds.virtual else setup.leds.na, "na_x,na_y"
         if table is None and (table := setup.leds.positions_mm) is not None:
             header = ",".join(["x_mm", "y_mm", "z_mm"][: table.shape[1]])
         weights = setup.patterns.array if setup.patterns else None

@@ -13,8 +13,13 @@ x runs along the image's columns, y along its rows, and z from the specimen to t
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.setup import FpmSetup, Leds
+from codedlight.core.errors import InputError
+from codedlight.fpm.setup import FpmSetup, Leds, Patterns
+from codedlight.fpm.setup.half_discs import virtual_leds
 from codedlight.fpm.setup.lighting import ASSUMED_DISTANCE_MM
+
+ON_THE_LINE_NA = 1e-9
+"""An LED this near the edge of a half disc lies on it, but for rounding."""
 
 
 def _grid_cells(rows: int, columns: int, order: str) -> Array:
@@ -43,7 +48,9 @@ def _as_built_mm(leds: Leds) -> Array:
         spots = np.concatenate([r * np.exp(2j * np.pi * np.arange(n) / n) for n, r in rings])
         table = np.column_stack([spots.real, spots.imag])
     elif leds.na is not None:
-        cosines = 1 if leds.dome else np.sqrt(1 - (leds.na**2).sum(axis=1, keepdims=True))
+        cosines = (
+            1 if leds.dome or leds.virtual else np.sqrt(1 - (leds.na**2).sum(axis=1, keepdims=True))
+        )
         table = leds.na * distance / cosines
     else:
         table = np.asarray(leds.positions_mm, float)
@@ -69,6 +76,8 @@ def illumination_na(leds: Leds, point_mm: tuple[float, float] = (0.0, 0.0)) -> A
 
     Points off the axis see the array shifted, which moves the bright-field edge across the frame.
     """
+    if leds.virtual:  # A condenser's light, which in oil may be steeper than any ray in air.
+        return np.array(leds.na)[leds.numbers]
     curvature = 1.0 if leds.wavefront_curvature is None else leds.wavefront_curvature
     rays = led_positions_mm(leds) - np.array([*point_mm, 0.0]) * curvature
     sideways, height = rays[:, :2], rays[:, 2:]
@@ -113,12 +122,31 @@ def wavefront_rad_per_um2(setup: FpmSetup) -> float:
 
 def pattern_weights(setup: FpmSetup) -> Array:
     """How brightly each LED in use is driven in each frame, (frames, leds)."""
-    if setup.patterns is None or setup.patterns.array is None:
+    if setup.patterns is None:
         return np.eye(setup.leds.count)
+    if setup.patterns.array is None:
+        return _half_discs(setup.patterns, setup.leds, setup.optics.numerical_aperture)
     weights = np.asarray(setup.patterns.array, float)
     if weights.shape[1] != setup.leds.count:
         weights = weights[:, list(setup.leds.use or ())]
     return weights
+
+
+def _half_discs(patterns: Patterns, leds: Leds, aperture: float) -> Array:
+    """A real LED is on or off, and off on the dividing line. Virtual ones sum to 1 in a frame."""
+    na, (inner_na, outer_na) = illumination_na(leds), patterns.ring_na(aperture)
+    angles = np.radians(patterns.angles_deg or ())
+    along = np.column_stack([np.cos(angles), np.sin(angles)]) @ na.T
+    if leds.virtual:
+        return np.asarray((1 + np.sign(along)) / 2 * virtual_leds(inner_na, outer_na, aperture)[1])
+    in_ring = abs(np.hypot(*na.T) - (inner_na + outer_na) / 2) - (outer_na - inner_na) / 2
+    lit = (along > ON_THE_LINE_NA) & (in_ring < ON_THE_LINE_NA)
+    if not lit.any(axis=1).all():
+        raise InputError(
+            f"one of the half discs, from NA {inner_na:g} to {outer_na:g}, holds none of the LEDs. "
+            "Check [leds], or leave it out for a continuous source."
+        )
+    return np.asarray(lit, float)
 
 
 def bright_field_weights(setup: FpmSetup) -> Array:

@@ -1,15 +1,23 @@
 """The description of an LED-array microscope. ``docs/setup-fpm.md`` explains each key."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import (
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.schema import Setup, Table
 from codedlight.fpm.setup.frames import Frames
+from codedlight.fpm.setup.half_discs import virtual_leds
 from codedlight.fpm.setup.lighting import Leds, Patterns
 from codedlight.fpm.setup.optics import Optics
 
@@ -31,9 +39,10 @@ class FpmSetup(Setup):
         The wavelength, the objective and the camera's pixels. With several wavelengths and no
         Bayer filter, the data's last leading axis is the colour.
     leds : dict
-        Where the LEDs are.
+        Where the LEDs are. Half discs need none, and are then continuous.
     patterns : dict, optional
-        For multiplexed frames, ``{"array": weights}``, shaped ``(frames, leds)``.
+        For multiplexed frames, ``{"array": weights}``, shaped ``(frames, leds)``. For phase
+        contrast, ``{"family": "half-discs", "angles_deg": [90, 270, 0, 180]}``.
     frames : dict, optional
         How the camera's values were saved.
     axes : dict, optional
@@ -48,8 +57,43 @@ class FpmSetup(Setup):
     patterns: Patterns | None = None
     frames: Frames = Frames()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_half_discs(cls, keys: Any) -> Any:
+        """Without real LEDs, half discs get virtual ones, which follow any change of the ring."""
+        if not isinstance(keys, dict):
+            return keys
+
+        def stated(table: str, key: str) -> Any:
+            values = keys.get(table)
+            return values.get(key) if isinstance(values, dict) else getattr(values, key, None)
+
+        has_leds = keys.get("leds") is not None and stated("leds", "layout") != "continuous"
+        if has_leds or not (stated("patterns", "family") or stated("patterns", "angles_deg")):
+            return keys
+        na = np.zeros((1, 2))
+        with suppress(ValidationError):  # The tables' own validation then names the mistake.
+            aperture = Optics.model_validate(keys.get("optics")).numerical_aperture
+            inner_na, outer_na = Patterns.model_validate(keys["patterns"]).ring_na(aperture)
+            if inner_na < outer_na:
+                na = virtual_leds(inner_na, outer_na, aperture)[0]
+        return keys | {"leds": Leds(layout="continuous", na=na, size_mm=0, wavefront_curvature=0)}
+
+    @model_serializer(mode="wrap")
+    def _keys(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        """Virtual LEDs are a default, so they are not written into a ``setup.toml``."""
+        keys = dump(self)
+        if info.exclude_defaults and self.leds.virtual:
+            keys.pop("leds", None)
+        return keys
+
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
+        if self.patterns is not None and self.patterns.inner_na >= self.optics.numerical_aperture:
+            raise ValueError(
+                f"[patterns] inner_na = {self.patterns.inner_na:g} leaves no light within the "
+                "objective's aperture. Give it as a numerical aperture, below the objective's."
+            )
         if self.patterns is not None and self.patterns.array is not None:
             columns = self.patterns.array.shape[1]
             if columns not in (self.leds.count, self.leds.total):
@@ -57,8 +101,8 @@ class FpmSetup(Setup):
                     f"[patterns] has {columns} columns, but [leds] describes {self.leds.count} "
                     "LEDs. Give a column for each LED."
                 )
-        if self.frames.bayer and self.channels != 3:
-            raise ValueError("[frames] bayer needs wavelength_nm = [red, green, blue].")
+        if self.frames.bayer and self.channels not in (1, 3):
+            raise ValueError("[frames] bayer needs one wavelength_nm, or [red, green, blue].")
         for key in ("brightness", "corrections_na"):
             if len(getattr(self.leds, key)) not in (0, 1, self.channels):
                 raise ValueError(f"[leds] {key} needs one list, or one for each wavelength.")
@@ -80,9 +124,12 @@ class FpmSetup(Setup):
     @property
     def summary(self) -> str:
         lit = f"{self.frame_count} patterns of " * (self.patterns is not None)
+        lit += f"{self.leds.count} LEDs"
+        if self.patterns is not None and self.leds.virtual:
+            lit = f"{self.frame_count} half {'rings' if self.patterns.inner_na else 'discs'}"
         colours = ", ".join(f"{nm:g}" for nm in self.optics.wavelength_nm)
         lens = f"{self.optics.magnification:g}×, NA {self.optics.numerical_aperture:g}"
-        return f"{lit}{self.leds.count} LEDs at {colours} nm, {lens}"
+        return f"{lit} at {colours} nm, {lens}"
 
     @property
     def pattern_count(self) -> int:
@@ -92,6 +139,14 @@ class FpmSetup(Setup):
     def colour_scans(self) -> int:
         """How many stacks of frames make one image. A Bayer filter takes every colour in one."""
         return 1 if self.frames.bayer else self.channels
+
+    def require_leds(self, purpose: str) -> None:
+        """Refuse a continuous source where real LEDs are needed."""
+        if self.leds.virtual:
+            raise InputError(
+                f"{purpose} needs real LEDs, and these half discs are continuous. Describe the "
+                "array in [leds]."
+            )
 
     def reference(self, key: Literal["dark", "flat"], channel: int) -> Array | None:
         """One colour's dark or flat images, (count, y, x).
@@ -139,9 +194,7 @@ class FpmSetup(Setup):
     @property
     def frame_count(self) -> int:
         """How many frames make one image."""
-        if self.patterns is not None and self.patterns.array is not None:
-            return len(self.patterns.array)
-        return self.leds.count
+        return self.leds.count if self.patterns is None else self.patterns.count
 
     def stored_frames(self, stored: int) -> list[int]:
         """Which of ``stored`` frames are in use. A file may hold the whole scan despite ``use``."""
@@ -172,9 +225,8 @@ class FpmSetup(Setup):
         table = table.replace(
             exposures_ms=np.asarray(picked(table.exposures_ms)).tolist(), dark_array=dark
         )
-        if self.patterns is not None and self.patterns.array is not None:
-            patterns = self.patterns.replace(array=self.patterns.array[kept])
-            return self.replace(patterns=patterns, frames=table)
+        if self.patterns is not None:
+            return self.replace(patterns=self.patterns.select(kept), frames=table)
         if kept != list(range(leds.count)):
             leds = leds.replace(
                 use=np.take(leds.numbers, kept).tolist(),

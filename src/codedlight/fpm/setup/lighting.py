@@ -18,12 +18,15 @@ CLOSEST_LEDS_MM = 0.02
 """A display's pixels are no finer, while any array's pitch in metres is."""
 WIDEST_RATIO = 1e6
 """Between two exposures, or between an LED's brightness and the usual 1."""
+MOST_HALF_DISCS = 8
+"""Every order of so many frames can still be tried."""
 
 
 class Leds(Table):
     """Where the LEDs are. ``fpm.physics.leds`` turns this into directions."""
 
-    layout: Literal["grid", "rings", "file"]
+    layout: Literal["grid", "rings", "file", "continuous"]
+    """The last stands for no table: ``FpmSetup`` fills its half discs with virtual LEDs."""
     distance_mm: PositiveFloat | None = None
     shape: tuple[PositiveInt, PositiveInt] | None = None
     pitch_mm: PositiveFloat | None = None
@@ -56,6 +59,7 @@ class Leds(Table):
             "grid": ("shape", "pitch_mm", "distance_mm"),
             "rings": ("counts", "radii_mm", "distance_mm"),
             "file": (),
+            "continuous": (),
         }[self.layout]
         for key in needed:
             if getattr(self, key) is None:
@@ -64,6 +68,8 @@ class Leds(Table):
             raise ValueError("counts and radii_mm differ in length. Give one of each a ring.")
         if self.layout == "file":
             self._check_table()
+        if self.layout == "continuous" and self.na is None:
+            raise ValueError('a continuous source needs [patterns] family = "half-discs". Add it.')
         if self.distance_mm is not None:
             within("distance_mm", self.distance_mm, 1, FARTHEST_MM, "Give it in millimetres.")
         nearest_mm = self.pitch_mm or max(self.radii_mm or (0,))
@@ -142,6 +148,11 @@ class Leds(Table):
                 raise ValueError("the LED table has no z_mm column. Add it, or add distance_mm.")
 
     @property
+    def virtual(self) -> bool:
+        """Whether these only sample a continuous source."""
+        return self.layout == "continuous"
+
+    @property
     def total(self) -> int:
         """How many LEDs the layout has."""
         if self.layout == "grid" and self.shape:
@@ -163,14 +174,51 @@ class Leds(Table):
 
 
 class Patterns(Table):
-    """Which LEDs light each frame."""
+    """Which LEDs light each frame: by a table, or as the halves of a disc or ring."""
 
     file: str | None = None
     array: InMemory = None
     """From ``file``: (frames, leds) relative brightness."""
+    family: Literal["half-discs"] | None = None
+    angles_deg: tuple[float, ...] | None = None
+    """For each frame, the direction of its half's middle, from +x towards +y."""
+    inner_na: float = Field(0.0, ge=0)
+    outer_na: float | None = Field(None, gt=0, le=1.7)
+    """The objective's, unless it is stated."""
+
+    @property
+    def count(self) -> int:
+        """How many frames there are."""
+        return len(self.angles_deg or ()) if self.array is None else len(self.array)
+
+    def select(self, frames: list[int]) -> Self:
+        """The patterns of these frames, in this order."""
+        if self.array is not None:
+            return self.replace(array=self.array[frames])
+        return self.replace(angles_deg=np.take(self.angles_deg or (), frames).tolist())
+
+    def ring_na(self, aperture: float) -> tuple[float, float]:
+        """The inner and outer radii of a family's source, under an objective of this aperture."""
+        return self.inner_na, self.outer_na or aperture
+
+    def _check_family(self) -> None:
+        if self.array is not None or self.file is not None:
+            raise ValueError("has both a family and a table. Leave one of the two out.")
+        if not 1 <= self.count <= MOST_HALF_DISCS:
+            raise ValueError(
+                f"half-discs need angles_deg, with a direction for each of up to {MOST_HALF_DISCS} "
+                "frames. Give them in the frames' order, such as [90, 270, 0, 180]."
+            )
+        if self.outer_na is not None and self.inner_na >= self.outer_na:
+            raise ValueError("inner_na is not below outer_na. Give the ring's two radii.")
 
     @model_validator(mode="after")
     def _lights_every_frame(self) -> Self:
+        if self.family is not None:
+            self._check_family()
+            return self
+        if self.angles_deg is not None or self.inner_na or self.outer_na:
+            raise ValueError('angles_deg and radii need family = "half-discs". Add it.')
         if self.array is None or self.array.ndim != 2 or not self.array.size:
             raise ValueError("needs a table with a row a frame and a column an LED.")
         if (self.array < 0).any():
