@@ -16,6 +16,7 @@ SECTIONS = (
     "fpm",
     "fpm_prediction",
     "fpm_fields",
+    "fpm_cells",
     "hybrid",
     "trust_fpm",
     "acquire",
