@@ -46,5 +46,7 @@ def check(source: Capture[Any] | Setup | PathLike, *, progress: Progress = silen
         if capture.truth is not None:
             findings.facts["Truth"] = f"shaped {tuple(capture.truth.shape)}"
     with blaming(source.source if isinstance(source, Capture) else None):
+        if capture is not None:
+            findings.warnings += setup.microscope.screen(setup, capture.data).doubts
         setup.microscope.examine(setup, capture.data if capture else None, findings, progress)
     return findings

@@ -162,7 +162,9 @@ def calibrate(
         found = microscope.calibrate(capture, settings, progress)
         if found is None:
             raise InputError("only an FPM capture has a geometry to calibrate. Give one of those.")
-    return found
+        return replace(
+            found, remarks=microscope.screen(capture.setup, capture.data) + found.remarks
+        )
 
 
 def operator(setup: Setup | PathLike, *, device: str = "cpu") -> Operator:

@@ -215,6 +215,10 @@ class Microscope(Protocol[SetupT]):
         """``plain`` with the methods that only this microscope's results have."""
         return plain
 
+    def screen(self, setup: SetupT, data: Sliceable) -> Remarks:
+        """Doubts that the raw data raise, before any solving. Such data are not calibrated from."""
+        return Remarks()
+
     def calibrate(
         self, capture: Capture[SetupT], settings: Settings, progress: Progress
     ) -> Calibration[SetupT] | None:

@@ -12,6 +12,7 @@ from codedlight.core.findings import Findings
 from codedlight.core.layout import Layout
 from codedlight.core.microscope import Calibration, Engine, Microscope, Operator, RawView
 from codedlight.core.progress import Progress
+from codedlight.core.remarks import Remarks
 from codedlight.core.settings import DesignSettings, Settings
 from codedlight.fpm.setup import FpmSetup
 
@@ -108,6 +109,11 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.result import FpmResult
 
         return FpmResult(**vars(plain))
+
+    def screen(self, setup: FpmSetup, data: Sliceable) -> Remarks:
+        from codedlight.fpm.diagnostics.mosaic import mosaic_remarks
+
+        return mosaic_remarks(setup, data)
 
     def calibrate(
         self, capture: Capture[FpmSetup], settings: Settings, progress: Progress

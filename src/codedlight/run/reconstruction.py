@@ -104,7 +104,8 @@ class Reconstructor:
     ) -> dict[str, Any]:
         """Solve, and return the provenance."""
         destination = Destination(sinks[0], sinks[1] if self.settings.intervals else None, folder)
-        return self._record | (self._known + self._engine(data, destination, progress)).record()
+        known = self.microscope.screen(self.setup, data) + self._known
+        return self._record | (known + self._engine(data, destination, progress)).record()
 
 
 def reconstruct(
@@ -131,7 +132,9 @@ def _calibrated(capture: Capture[Any], settings: Settings, progress: Progress) -
     setup, microscope = capture.setup, capture.setup.microscope
     as_stated = Reconstructor(setup, settings, notes=capture.notes)
     microscope.layout(setup, settings, tuple(capture.data.shape))
-    found = microscope.calibrate(capture, settings, progress) if settings.calibrate else None
+    if not settings.calibrate or microscope.screen(setup, capture.data).doubts:
+        return as_stated  # A fit would blame the instrument for what is wrong with such data.
+    found = microscope.calibrate(capture, settings, progress)
     return as_stated if found is None else Reconstructor(setup, settings, found, capture.notes)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.saturation import is_overexposed
-from codedlight.fpm.files.colours import band_of
 from codedlight.fpm.physics.leds import pattern_weights
 from codedlight.fpm.setup import FpmSetup, Frames
+from codedlight.fpm.setup.frames import band_of
 from codedlight.hardware.devices import Colour, LedArray, needed
 from codedlight.hardware.exposure import FrameGrabber
 from codedlight.hardware.session import Session
@@ -26,7 +26,7 @@ def colours_of(setup: FpmSetup) -> list[Colour]:
     colours = [bands[band_of(wavelength)] for wavelength in setup.optics.wavelength_nm]
     if len(set(colours)) < len(colours):
         raise InputError("two wavelengths fall to one LED colour. Give a red, a green and a blue.")
-    return ["white"] if setup.frames.bayer else colours
+    return ["white"] if setup.frames.bayer and setup.channels > 1 else colours
 
 
 def record(setup: FpmSetup, session: Session) -> None:
@@ -43,6 +43,7 @@ def record(setup: FpmSetup, session: Session) -> None:
     saturation = min(stated.saturation or np.inf, grabber.camera.full_scale)
     frames = Frames(
         bayer=setup.frames.bayer,
+        bayer_colour=setup.frames.bayer_colour,
         exposures_ms=exposures_ms,
         saturation=saturation,
         dark_array=_darks(exposures_ms, grabber, session),

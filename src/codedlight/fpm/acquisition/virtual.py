@@ -43,7 +43,9 @@ class VirtualFpm:
                 brightness=(np.array(leds.brightness or [[1.0]]) * spread).tolist(),
             ),
             patterns=None,
-            frames=Frames(bayer=setup.frames.bayer, dark=DARK_LEVEL),
+            frames=Frames(
+                bayer=setup.frames.bayer, bayer_colour=setup.frames.bayer_colour, dark=DARK_LEVEL
+            ),
         )
         zoom = upsampling(setup)
         shape = (table.frame_shape[0] * zoom, table.frame_shape[1] * zoom)
@@ -84,9 +86,12 @@ class VirtualFpm:
 
     def snap(self) -> Array:
         began, setup, lit = time.perf_counter(), self.true_setup, np.flatnonzero(self.levels)
-        clean = np.zeros((3 if setup.frames.bayer else 1, 1, *self._table.frame_shape), np.float32)
+        at_once = setup.channels // setup.colour_scans
+        clean = np.zeros((at_once, 1, *self._table.frame_shape), np.float32)
         if len(lit):
-            channels = range(3) if setup.frames.bayer else [colours_of(setup).index(self._colour)]
+            channels = (
+                range(at_once) if setup.frames.bayer else [colours_of(setup).index(self._colour)]
+            )
             for out, channel in zip(clean, channels, strict=True):
                 out[0] = np.tensordot(
                     self.levels[lit] / self.steps, self._each_led(channel)[lit], 1

@@ -37,7 +37,7 @@ ROUNDING = 1e-5
 
 def why_blank(setup: FpmSetup, saved: Array, window: Window, channel: int) -> Blank | None:
     """Why a window of (frames, y, x) saved values holds no signal, or None if it holds some."""
-    table, cells = setup.frames, colour_cells(setup.frames.bayer, window, channel)[0]
+    table, cells = setup.frames, colour_cells(setup, window, channel)[0]
     saved, dark = saved[:, *cells], dark_frames(setup, window, channel)[:, *cells]
     if is_washed_out(saved, table.saturation):
         return "saturated"

@@ -9,11 +9,11 @@ from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError, blaming
 from codedlight.fpm.files import leds, third_party
 from codedlight.fpm.files.aperture import estimate_aperture
-from codedlight.fpm.files.colours import band_of
 from codedlight.fpm.files.dark_flat import read_dark_or_flat
 from codedlight.fpm.files.frames import READ_AS_COLOURS, open_frames
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.setup.frames import band_of
 from codedlight.io.arrays.lazy import LazyArray
 from codedlight.io.arrays.views import Finite, Stacked, Unflattened, polar, squeeze, take
 from codedlight.io.captures import CaptureFiles, SmallFile

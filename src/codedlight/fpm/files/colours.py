@@ -3,26 +3,41 @@
 import re
 from pathlib import Path
 
-from codedlight.io.arrays.lazy import LazyArray
+import numpy as np
+
+from codedlight.core.arrays import Array
+from codedlight.fpm.physics.mosaic import cell_places
+from codedlight.fpm.setup.frames import BANDS, band_of
+from codedlight.io.arrays.lazy import Box, LazyArray, box_shape
 from codedlight.io.arrays.views import Stacked, take
 from codedlight.io.formats.folders import listing
 from codedlight.io.formats.kinds import is_container, is_folder, is_image
-
-BANDS = ("red", "green", "blue")
-
-BAND_EDGES_NM = (585, 495)
-"""Where a colour camera's red gives way to green, and its green to blue."""
-
-
-def band_of(wavelength_nm: float) -> int:
-    """Which of red, green and blue sees this light best."""
-    return sum(wavelength_nm < edge for edge in BAND_EDGES_NM)
 
 
 def bands(image: LazyArray, wavelengths_nm: tuple[float, ...], axis: int = -3) -> LazyArray:
     """The bands of a colour image that see these wavelengths. Grey stored as RGB is any band."""
     seen = [take(image, axis, band_of(wavelength)) for wavelength in wavelengths_nm]
     return seen[0] if len(seen) == 1 else Stacked(seen, "C")
+
+
+class OneMosaic(LazyArray):
+    """A Bayer camera's red, green and blue scans as one, with each filter's pixels from its own.
+
+    ``scans`` is (..., colour, frames, y, x).
+    """
+
+    def __init__(self, scans: LazyArray, bayer: str) -> None:
+        self._colours, self._bayer = [take(scans, -4, band) for band in range(len(BANDS))], bayer
+        one = self._colours[0]
+        super().__init__(one.shape, one.dtype, one.axes, one.chunk_shape)
+
+    def read(self, box: Box) -> Array:
+        values, parts = np.empty(box_shape(box), self.dtype), [c.read(box) for c in self._colours]
+        for cells, letter in zip(
+            cell_places(box[-2].start, box[-1].start), self._bayer, strict=True
+        ):
+            values[..., *cells] = parts["RGB".index(letter)][..., *cells]
+        return values
 
 
 def named_by_colour(path: Path, wavelengths_nm: tuple[float, ...]) -> list[Path] | None:

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from codedlight.core.errors import InputError, blaming
-from codedlight.fpm.files.colours import BANDS, band_of, bands, named_by_colour
+from codedlight.fpm.files.colours import OneMosaic, bands, named_by_colour
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.setup.frames import BANDS, band_of
 from codedlight.io import limits
 from codedlight.io.arrays.decoded import cached
 from codedlight.io.arrays.lazy import LazyArray
@@ -24,7 +25,7 @@ READ_AS_COLOURS = "The frames have an axis of three, read as colours."
 def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, list[str]]:
     """The frames that a setup names, and notes on what was assumed."""
     paths = description.listed("frames", "file")
-    wavelengths = setup.optics.wavelength_nm[: 1 if setup.frames.bayer else None]
+    wavelengths = setup.optics.wavelength_nm
     expected = Expected(
         setup.frames.variable,
         {setup.frame_count, setup.frame_count if setup.patterns else setup.leds.total},
@@ -35,6 +36,8 @@ def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, l
     notes: list[str] = []
     if len(paths) == 1 and len(wavelengths) > 1 and 3 not in expected.counts:
         paths = named_by_colour(paths[0], wavelengths) or paths
+    if len(paths) == 1:
+        wavelengths = wavelengths[: setup.colour_scans]
     if len(paths) not in (1, len(wavelengths)):
         raise InputError(_wrong_file_count(len(paths), len(wavelengths)))
     each = [wavelengths] if len(paths) == 1 else [(one,) for one in wavelengths]
@@ -50,6 +53,8 @@ def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, l
                 path,
             )
     stack = parts[0] if len(parts) == 1 else moveaxis(Stacked(parts, "C"), 0, -4)
+    if setup.frames.bayer and len(parts) > 1:
+        stack = OneMosaic(stack, setup.frames.bayer)
     notes = list(dict.fromkeys(notes))
     notes += [note for path in paths for note in _folder_notes(path, expected)]
     if stack.shape[-3] not in expected.counts and not expected.unfinished:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from codedlight.core.errors import InputError
 from codedlight.fpm.files import FpmFiles, third_party
-from codedlight.fpm.files.colours import BANDS
 from codedlight.fpm.files.leds import read_leds
+from codedlight.fpm.setup.frames import BANDS
 from codedlight.io.description import Description
 from codedlight.io.survey import AXES, TRUTH, VARIABLE, Item, Key, Survey, file_item, items_in
 

@@ -20,6 +20,7 @@ from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.limits import single_precision
 from codedlight.core.saturation import clipping_level
+from codedlight.fpm.physics.mosaic import cell_places
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.setup.frames import LARGEST_VALUE
@@ -45,22 +46,20 @@ class CorrectedFrames:
     saturated_pixels: int = 0
 
 
-def colour_cells(bayer: str | None, window: Window, channel: int) -> list[tuple[slice, slice]]:
+def colour_cells(setup: FpmSetup, window: Window, channel: int) -> list[tuple[slice, slice]]:
     """The rows and columns of a window that see one colour. A Bayer filter's green has two sets."""
-    if not bayer:
+    if not setup.frames.bayer:
         return [np.s_[:, :]]
-    return [
-        np.s_[(cell // 2 - window.top) % 2 :: 2, (cell - window.left) % 2 :: 2]
-        for cell, colour in enumerate(bayer)
-        if colour == "RGB"[channel]
-    ]
+    band = channel if setup.channels > 1 else setup.frames.band(setup.optics.wavelength_nm[0])
+    places = zip(cell_places(window.top, window.left), setup.frames.bayer, strict=True)
+    return [cells for cells, letter in places if letter == "RGB"[band]]
 
 
-def bayer_masks(bayer: str, shape: tuple[int, ...]) -> Array:
-    """(3, 1, y, x): 1 where a pixel of a whole frame sees red, green and blue."""
-    masks = np.zeros((3, 1, *shape), np.float32)
-    for channel in range(3):
-        for cells in colour_cells(bayer, Window(0, 0, *shape), channel):
+def bayer_masks(setup: FpmSetup, shape: tuple[int, ...]) -> Array:
+    """(channels, 1, y, x): 1 where a pixel of a whole frame sees each colour."""
+    masks = np.zeros((setup.channels, 1, *shape), np.float32)
+    for channel in range(setup.channels):
+        for cells in colour_cells(setup, Window(0, 0, *shape), channel):
             masks[channel, 0, *cells] = 1
     return masks
 
@@ -95,7 +94,7 @@ def record(setup: FpmSetup, clean: Array, photons: float | None, rng: np.random.
     """
     table = setup.frames
     if table.bayer:
-        clean = (clean * bayer_masks(table.bayer, clean.shape[-2:])).sum(axis=0, keepdims=True)
+        clean = (clean * bayer_masks(setup, clean.shape[-2:])).sum(axis=0, keepdims=True)
     saved = np.empty_like(clean)
     for channel, frames in enumerate(clean):
         gain, dark = response(setup, channel, frames.shape)
@@ -134,7 +133,7 @@ def correct_frames(
         intensity /= flat.masked_fill(faulty, 1)
 
     other_colour = torch.ones(window.shape, dtype=torch.bool)
-    for cells in colour_cells(table.bayer, window, channel):
+    for cells in colour_cells(setup, window, channel):
         other_colour[cells] = False
         faulty[cells] |= _faulty(intensity[:, *cells])
     missing, ignored = faulty | other_colour, saturated

@@ -59,7 +59,7 @@ class FpmOperator(Operator):
         pairs = zip(self._colours, fields, strict=True)
         intensities = torch.stack([frames_of(*pair, shape, differentiable=True) for pair in pairs])
         if table.bayer:
-            masks = intensities.new_tensor(bayer_masks(table.bayer, shape))
+            masks = intensities.new_tensor(bayer_masks(setup, shape))
             intensities = (intensities * masks).sum(0, keepdim=True)
         saved = []
         for channel, frames in enumerate(intensities):

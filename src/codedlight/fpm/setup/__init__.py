@@ -103,6 +103,8 @@ class FpmSetup(Setup):
                 )
         if self.frames.bayer and self.channels not in (1, 3):
             raise ValueError("[frames] bayer needs one wavelength_nm, or [red, green, blue].")
+        if self.frames.bayer_colour and self.channels > 1:
+            raise ValueError("[frames] bayer_colour is for one wavelength_nm. Leave it out.")
         for key in ("brightness", "corrections_na"):
             if len(getattr(self.leds, key)) not in (0, 1, self.channels):
                 raise ValueError(f"[leds] {key} needs one list, or one for each wavelength.")

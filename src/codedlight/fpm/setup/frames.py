@@ -10,6 +10,15 @@ from codedlight.fpm.setup.lighting import WIDEST_RATIO
 LARGEST_VALUE = {"intensity": 1e15, "amplitude": 1e8}
 """Of what the camera saved. Sums of squared intensities must fit in single precision."""
 
+BANDS = ("red", "green", "blue")
+BAND_EDGES_NM = (585, 495)
+"""Where a colour camera's red gives way to green, and its green to blue."""
+
+
+def band_of(wavelength_nm: float) -> int:
+    """Which of red, green and blue sees this light best."""
+    return sum(wavelength_nm < edge for edge in BAND_EDGES_NM)
+
 
 class Frames(Table):
     """How the camera's frames were saved. Levels are in the saved values' own units."""
@@ -26,6 +35,8 @@ class Frames(Table):
     exposures_ms: Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed)] = ()
     saturation: PositiveFloat | None = None
     bayer: Literal["RGGB", "BGGR", "GRBG", "GBRG"] | None = None
+    bayer_colour: Literal["red", "green", "blue"] | None = None
+    """With one wavelength, whose pixels to use. By default they are those that see it best."""
 
     @model_validator(mode="after")
     def _physically_possible(self) -> Self:
@@ -43,6 +54,10 @@ class Frames(Table):
             remedy = "Give them all in milliseconds."
             within("the longest of exposures_ms over the shortest", ratio, 1, WIDEST_RATIO, remedy)
         return self
+
+    def band(self, wavelength_nm: float) -> int:
+        """Which of red, green and blue records a setup's only wavelength."""
+        return BANDS.index(self.bayer_colour) if self.bayer_colour else band_of(wavelength_nm)
 
     @property
     def power(self) -> int:
