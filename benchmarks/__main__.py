@@ -19,6 +19,7 @@ SECTIONS = (
     "fpm_cells",
     "hybrid",
     "trust_fpm",
+    "fpm_instruments",
     "acquire",
     "files",
     "batches",

@@ -17,6 +17,9 @@ PLACING_TRIES = 200
 """Random places that are tried for each cell before it is given up."""
 BAR_STEP = 2 ** (-1 / 6)
 """From one element of a USAF chart to the next."""
+CHANNELS_UM = {"R": 0.62, "G": 0.53, "B": 0.46}
+DARKEST_STAIN = 0.02
+"""No stain lets less light through. Darker pixels of a photograph are clipped ones."""
 
 
 class Canvas(NamedTuple):
@@ -63,7 +66,11 @@ class Cell(NamedTuple):
 
 
 def scatter_cells(side_um, count, random, widths_um=(20, 70), peaks_rad=(1, 4), overhang_um=0.0):
-    """Up to ``count`` cells, none in another's ring. With an overhang, the frame cuts some."""
+    """Up to ``count`` cells, none in another's ring.
+
+    Without an overhang, the frame holds every cell and its ring. With one, centres may lie that far
+    outside the frame, or no nearer its sides if it is negative.
+    """
     placed = []
     for width in sorted(random.uniform(*widths_um, count), reverse=True):
         peak = random.uniform(*peaks_rad)
@@ -153,3 +160,20 @@ def bars(canvas, finest_um, random):
                 box(centre + width * (2 * bar - 6 - 2.5j), width, 5 * width)
                 box(centre + width * (1 + 1j * (2 * bar - 2.5)), 5 * width, width)
     return np.asarray(picture.reduce(smooth), np.float32) / 255
+
+
+def photograph(canvas, path, picture_pixel_um, wavelength_um, random):
+    """A random piece of a colour micrograph, as the share of this light that it lets through.
+
+    The picture is mirrored where it is too small. Its lowest quarter, where some have a pointer,
+    is not used.
+    """
+    channel = min(CHANNELS_UM, key=lambda name: abs(CHANNELS_UM[name] - wavelength_um))
+    with Image.open(path) as picture:
+        values = np.asarray(picture.getchannel(channel), np.float32)[: picture.height * 3 // 4]
+    side = round(canvas.side * canvas.step_um / picture_pixel_um)
+    values = np.pad(values, [(0, max(side - n, 0)) for n in values.shape], "symmetric")
+    top, left = random.integers(np.subtract(values.shape, side - 1))
+    piece = Image.fromarray(values[top : top + side, left : left + side])
+    piece = np.asarray(piece.resize((canvas.side, canvas.side), Image.Resampling.LANCZOS))
+    return np.clip(piece / np.percentile(values, 99), DARKEST_STAIN, 1)
