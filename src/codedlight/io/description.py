@@ -12,6 +12,7 @@ from codedlight.core.errors import InputError, blaming
 from codedlight.core.schema import FILE_KEYS, FORMAT
 from codedlight.io import limits
 from codedlight.io.formats.folders import locate, members
+from codedlight.io.outputs.ownership import outputs_among
 
 FILL_IN = "FILL IN"
 """Marks a line that ``init`` could not fill in."""
@@ -60,8 +61,8 @@ class Description:
             for name in self._names(table, FILE_KEYS):
                 with suppress(InputError):
                     entry = locate(self.folder, name)
-                    # Frames may lie beside the setup, and results may then be written there too.
-                    found += members(entry) if entry.resolve() == self.folder.resolve() else [entry]
+                    is_own_folder = entry.resolve() == self.folder.resolve()
+                    found += _frames_beside_setup(entry) if is_own_folder else [entry]
         return tuple(sorted(found))
 
     def _names(self, table: str, keys: Iterable[str]) -> list[str]:
@@ -87,6 +88,13 @@ class Description:
                     f"these are still switched off: {', '.join(self.unfilled)}. "
                     "Give each its value, and remove the # at the start of its line."
                 ) from None
+
+
+def _frames_beside_setup(folder: Path) -> list[Path]:
+    """Results may be written there too, and are no inputs."""
+    found = members(folder)
+    outputs = outputs_among(found)
+    return [entry for entry in found if entry not in outputs]
 
 
 def read_toml(path: Path) -> Description:

@@ -10,7 +10,8 @@ from codedlight.core.errors import InputError, blaming
 from codedlight.fpm.files import leds, third_party
 from codedlight.fpm.files.aperture import estimate_aperture
 from codedlight.fpm.files.dark_flat import read_dark_or_flat
-from codedlight.fpm.files.frames import READ_AS_COLOURS, open_frames
+from codedlight.fpm.files.frames import READ_AS_COLOURS, open_frames, scans_of
+from codedlight.fpm.files.names.implied import completed, lacks_lighting
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.setup.frames import band_of
@@ -32,6 +33,8 @@ class FpmFiles(CaptureFiles[FpmSetup]):
 
     def read_setup(self, description: Description) -> FpmSetup:
         keys = dict(description.keys)
+        if lacks_lighting(keys) and (scans := scans_of(description)):
+            keys = completed(keys, scans[0])
         # These keys only steer the reading, and the setup does not keep them.
         variables = {}
         for table in ("leds", "patterns"):
@@ -56,10 +59,13 @@ class FpmFiles(CaptureFiles[FpmSetup]):
                 image = read_dark_or_flat(key, paths, unpatterned, frame_count)
                 keys["frames"] = keys["frames"] | {f"{key}_array": image}
         with blaming(path):
-            return FpmSetup(**keys)
+            setup = FpmSetup(**keys)
+        if setup.frames.bayer_colour and not setup.frames.bayer:
+            raise InputError("[frames] bayer_colour needs bayer. Add that, or leave both out.")
+        return setup
 
     def read_data(self, description: Description, setup: FpmSetup) -> tuple[FpmSetup, LazyArray]:
-        data, notes = open_frames(description, setup)
+        setup, data, notes = open_frames(description, setup)
         description.notes += notes
         if any(note.startswith(READ_AS_COLOURS) for note in notes):
             # Three dark or flat images beside such frames are its colours too.
@@ -137,7 +143,7 @@ class FpmFiles(CaptureFiles[FpmSetup]):
             optics["numerical_aperture"] = 0.1  # Any value lets the LEDs be worked out.
             setup = self.load_setup(description)
             with blaming(path):
-                stack, _ = open_frames(description, setup)
+                _, stack, _ = open_frames(description, setup)
                 optics["numerical_aperture"] = aperture = estimate_aperture(
                     stack[(0,) * (stack.ndim - 3)] if stack.ndim > 3 else stack,
                     np.asarray(illumination_na(setup.leds)),

@@ -40,6 +40,11 @@ class OneMosaic(LazyArray):
         return values
 
 
+def says_band(path: Path, band: str) -> bool:
+    """Whether a name has this colour as a word, or its initial."""
+    return bool({band, band[0]} & set(re.findall("[a-z]+", path.stem.lower())))
+
+
 def named_by_colour(path: Path, wavelengths_nm: tuple[float, ...]) -> list[Path] | None:
     """Each wavelength's entry, where a folder holds one for red, one for green and one for blue.
 
@@ -50,10 +55,7 @@ def named_by_colour(path: Path, wavelengths_nm: tuple[float, ...]) -> list[Path]
     entries = [one for one in listing(path) if is_image(one) or is_container(one) or one.is_dir()]
     if len(entries) != len(BANDS):
         return None
-    found = [
-        [one for one in entries if {band, band[0]} & set(re.findall("[a-z]+", one.stem.lower()))]
-        for band in BANDS
-    ]
+    found = [[one for one in entries if says_band(one, band)] for band in BANDS]
     if any(len(matches) != 1 for matches in found):
         return None
     return [found[band_of(wavelength)][0] for wavelength in wavelengths_nm]

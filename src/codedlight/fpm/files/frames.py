@@ -8,6 +8,8 @@ from pathlib import Path
 
 from codedlight.core.errors import InputError, blaming
 from codedlight.fpm.files.colours import OneMosaic, bands, named_by_colour
+from codedlight.fpm.files.names.arranging import arrange
+from codedlight.fpm.files.names.scans import NamedScan, named_scans
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.setup.frames import BANDS, band_of
 from codedlight.io import limits
@@ -16,24 +18,58 @@ from codedlight.io.arrays.lazy import LazyArray
 from codedlight.io.arrays.views import Stacked, Unflattened, moveaxis, take
 from codedlight.io.description import Description
 from codedlight.io.formats import folders, kinds
-from codedlight.io.formats.stacks import Expected, open_stack, planes_last, real_and_finite
+from codedlight.io.formats.stacks import (
+    Expected,
+    Selection,
+    open_stack,
+    planes_last,
+    real_and_finite,
+)
+from codedlight.io.outputs.ownership import outputs_among
 
 READ_AS_COLOURS = "The frames have an axis of three, read as colours."
 """Begins the note that tells the user, and the reader of darks and flats, of that guess."""
 
 
-def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, list[str]]:
-    """The frames that a setup names, and notes on what was assumed."""
-    paths = description.listed("frames", "file")
-    wavelengths = setup.optics.wavelength_nm
-    expected = Expected(
+def scans_of(description: Description) -> list[NamedScan]:
+    """The folders of frames that are named after their LEDs or directions."""
+    if description.table("frames").get("use_names") is False or description.unfinished:
+        return []
+    paths, ignored = description.listed("frames", "file"), _side_files(description)
+    if description.folder in paths:
+        ignored += outputs_among([*filter(kinds.is_image, folders.listing(description.folder))])
+    return named_scans(paths, ignored)
+
+
+def _side_files(description: Description) -> list[Path]:
+    return description.listed("frames", "dark", "flat") + description.listed("truth", "file")
+
+
+def _expected(description: Description, setup: FpmSetup) -> Expected:
+    wavelengths = setup.optics.wavelength_nm[: setup.colour_scans]
+    return Expected(
         setup.frames.variable,
         {setup.frame_count, setup.frame_count if setup.patterns else setup.leds.total},
         least_axes=3,
-        ignored=description.listed("frames", "dark", "flat") + description.listed("truth", "file"),
+        from_colour=partial(bands, wavelengths_nm=wavelengths),
+        ignored=_side_files(description),
         unfinished=description.unfinished,
     )
-    notes: list[str] = []
+
+
+def open_frames(description: Description, setup: FpmSetup) -> tuple[FpmSetup, LazyArray, list[str]]:
+    """The setup as far as its frames' names bear it out, the frames, and notes on assumptions."""
+    paths, wavelengths = description.listed("frames", "file"), setup.optics.wavelength_nm
+    darks_are_files = any(map(kinds.is_folder, description.listed("frames", "dark")))
+    named = arrange(
+        scans := scans_of(description), setup, _expected(description, setup), darks_are_files
+    )
+    setup, notes = named.setup, [*named.notes]
+    expected = replace(_expected(description, setup), selections=named.selections)
+    if len(wavelengths) == 1 < len(paths) == setup.frame_count:  # A file for each frame.
+        one_each = Selection(paths, [("Q", len(paths))])
+        paths = [description.folder]
+        expected = replace(expected, selections={description.folder: one_each})
     if len(paths) == 1 and len(wavelengths) > 1 and 3 not in expected.counts:
         paths = named_by_colour(paths[0], wavelengths) or paths
     if len(paths) == 1:
@@ -53,9 +89,10 @@ def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, l
                 path,
             )
     stack = parts[0] if len(parts) == 1 else moveaxis(Stacked(parts, "C"), 0, -4)
-    if setup.frames.bayer and len(parts) > 1:
+    if setup.frames.bayer and stack.axes[-4:-3] == "C" and stack.shape[-4] == setup.channels > 1:
         stack = OneMosaic(stack, setup.frames.bayer)
     notes = list(dict.fromkeys(notes))
+    notes += _stray_notes(scans[0].strays) if named.selections else []
     notes += [note for path in paths for note in _folder_notes(path, expected)]
     if stack.shape[-3] not in expected.counts and not expected.unfinished:
         try:
@@ -63,7 +100,7 @@ def open_frames(description: Description, setup: FpmSetup) -> tuple[LazyArray, l
                 setup.leading_shape(stack.shape)
         except InputError as error:
             raise InputError(" ".join([error.args[0], *notes]), error.file) from None
-    return cached(stack), notes
+    return setup, cached(stack), notes
 
 
 def _wrong_file_count(files: int, colours: int) -> str:
@@ -73,7 +110,7 @@ def _wrong_file_count(files: int, colours: int) -> str:
         return f"[frames] lists {files} files for {colours} wavelengths. List one for each."
     return (
         "[frames] lists several files, but there is one wavelength. Give a wavelength for "
-        "each, or put the files in a folder and name that."
+        "each, list one for every frame, or put the files in a folder and name that."
     )
 
 
@@ -112,7 +149,7 @@ class _FrameFile:
     def _with_numbered_axes(self, stack: LazyArray) -> LazyArray:
         """A folder's one run of files, on the axes that their names count along, if any."""
         counts = self.expected.counts
-        if len(stack) in counts or not kinds.is_folder(self.path):
+        if len(stack) in counts or not _is_series(self.path, self.expected):
             return stack
         axes = folders.numbered_axes(folders.members(self.path, counts, self.expected.ignored))
         shape, letters = [length for _, length in axes], "".join(letter for letter, _ in axes)
@@ -155,21 +192,29 @@ class _FrameFile:
         return stack
 
 
+def _is_series(path: Path, expected: Expected) -> bool:
+    """Whether this is a folder that is read in natural order."""
+    return kinds.is_folder(path) and path not in expected.selections
+
+
+def _stray_notes(strays: list[Path]) -> list[str]:
+    more = f" and {len(strays) - 5} more" if len(strays) > 5 else ""
+    names = ", ".join(stray.name for stray in strays[:5])
+    return [f"Not read, as unlike the frames' names: {names}{more}."] * bool(strays)
+
+
 def _folder_notes(path: Path, expected: Expected) -> list[str]:
     """Notes on gaps in a folder's numbering, and on images there that are not frames."""
-    if not kinds.is_folder(path):
+    if not _is_series(path, expected):
         return []
     used = folders.members(path, expected.counts, expected.ignored)
     known = {*used, *expected.ignored}
     strays = [
-        entry.name
+        entry
         for entry in folders.listing(path)
         if entry not in known and entry.is_file() and entry.suffix == used[0].suffix
     ]
-    notes = []
-    if strays:
-        more = f" and {len(strays) - 5} more" if len(strays) > 5 else ""
-        notes.append(f"Not read, as unlike the frames' names: {', '.join(strays[:5])}{more}.")
+    notes = _stray_notes(strays)
     if gaps := folders.missing_numbers(used):
         notes.append(f"The frames' names skip these numbers: {', '.join(map(str, gaps))}.")
     return notes

@@ -25,6 +25,8 @@ class Frames(Table):
 
     file: str | tuple[str, ...] | None = None
     variable: str | None = None
+    use_names: bool = True
+    """Whether LED positions, directions and exposures in the files' names count."""
     values: Literal["intensity", "amplitude"] = "intensity"
     dark: float | str | None = None
     dark_array: InMemory = None

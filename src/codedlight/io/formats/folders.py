@@ -68,14 +68,14 @@ def series(entries: Sequence[Path], counts: Collection[int] = ()) -> list[Path]:
         groups[_NUMBER.sub("#", entry.name.lower()).replace(".tiff", ".tif")].append(entry)
     exact = [group for group in groups.values() if len(group) in counts and len(group) > 1]
     if len(exact) == 1:
-        return _in_order(exact[0])
+        return in_order(exact[0])
     grouped = {entry for group in groups.values() if len(group) > 1 for entry in group}
     if 2 * len(grouped) <= len(entries):
         return list(entries)
-    return _in_order([entry for entry in entries if entry in grouped])
+    return in_order([entry for entry in entries if entry in grouped])
 
 
-def _in_order(entries: list[Path]) -> list[Path]:
+def in_order(entries: list[Path]) -> list[Path]:
     """Entries in natural order, sorted anew if their numbers are signed, as in x-1, x0, x1.
 
     A hyphen is a minus sign only where some names lack it.

@@ -1,9 +1,10 @@
 """Any file or folder of images or arrays, opened as one lazy array."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,28 @@ from codedlight.core.errors import InputError
 from codedlight.io import limits
 from codedlight.io.arrays.chunked import Chunked
 from codedlight.io.arrays.lazy import LazyArray, Loaded
-from codedlight.io.arrays.views import Finite, Stacked, Transposed, first_two_last, take
+from codedlight.io.arrays.views import (
+    Finite,
+    Stacked,
+    Transposed,
+    Unflattened,
+    first_two_last,
+    moveaxis,
+    squeeze,
+    take,
+)
 from codedlight.io.formats import containers, folders, kinds
 
 DEEPEST_FOLDERS = 5
 """Folders within folders: a level for the frames, and one for each of four leading axes."""
+
+
+class Selection(NamedTuple):
+    """Files in an order that the caller knows."""
+
+    paths: Sequence[Path]
+    axes: Sequence[tuple[str, int]]
+    """The letter and length of each axis that they run along, the fastest last."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,8 @@ class Expected:
     """Whether a folder's last part may be short, as an interrupted acquisition leaves it."""
     on_missing_chunks: Callable[[Path], None] | None = None
     """If given, missing Zarr or HDF5 chunks are read as blank, and this is told of the file."""
+    selections: Mapping[Path, Selection] = field(default_factory=dict)
+    """For some folders, what to read in place of their series in natural order."""
 
     def suits(self, shape: tuple[int, ...]) -> bool:
         sized = not self.counts or any(length in self.counts for length in shape)
@@ -121,6 +141,8 @@ def _open_image(path: Path) -> LazyArray:
 def _open_folder(folder: Path, expected: Expected, depth: int) -> LazyArray:
     if not depth:
         raise InputError("these folders nest too deeply. Name the one with the data.", folder)
+    if folder in expected.selections:
+        return _open_selection(expected.selections[folder], expected, depth)
     paths = folders.members(folder, expected.counts, expected.ignored)
     first = _open(paths[0], expected, depth - 1)
     if len(paths) == 1 and not expected.unfinished and first.ndim > 2:
@@ -136,6 +158,24 @@ def _open_folder(folder: Path, expected: Expected, depth: int) -> LazyArray:
         del paths[-1], parts[-1]
     if _are_one_split_stack(parts, expected.counts):
         return Stacked([take(part, 0, index) for part in parts for index in range(len(part))])
+    _refuse_unlike(paths, parts)
+    letters = [letter for letter, _ in folders.numbered_axes(paths)]
+    is_named = len(letters) == 1 and letters[0] not in f"YX{first.axes}"
+    return Stacked(parts, letters[0] if is_named else "Q")
+
+
+def _open_selection(selection: Selection, expected: Expected, depth: int) -> LazyArray:
+    """The selection's last axis comes just before (y, x), even if each file is a series."""
+    parts = [squeeze(_open(path, expected, depth - 1), 2, 2) for path in selection.paths]
+    _refuse_unlike(selection.paths, parts)
+    letters, lengths = zip(*selection.axes, strict=True)
+    stack: LazyArray = Stacked(parts)
+    if len(lengths) > 1:
+        stack = Unflattened(stack, lengths, "".join(letters) + parts[0].axes)
+    return moveaxis(stack, len(lengths) - 1, -3) if stack.axes.endswith("YX") else stack
+
+
+def _refuse_unlike(paths: Sequence[Path], parts: list[LazyArray]) -> None:
     shape, dtype = Counter((part.shape, part.dtype) for part in parts).most_common(1)[0][0]
     for path, part in zip(paths, parts, strict=True):
         if part.shape != shape or (part.dtype != dtype and kinds.is_image(path)):
@@ -144,9 +184,6 @@ def _open_folder(folder: Path, expected: Expected, depth: int) -> LazyArray:
                 f"shaped {shape}. Move it out of the folder, or save it like the others.",
                 path,
             )
-    letters = [letter for letter, _ in folders.numbered_axes(paths)]
-    is_named = len(letters) == 1 and letters[0] not in f"YX{first.axes}"
-    return Stacked(parts, letters[0] if is_named else "Q")
 
 
 def _are_one_split_stack(parts: list[LazyArray], counts: Collection[int]) -> bool:

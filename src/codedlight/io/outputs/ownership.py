@@ -6,7 +6,7 @@ that is one file carries it inside, so that it survives being moved, and a folde
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
@@ -16,6 +16,9 @@ from codedlight.io.outputs.manifest import Manifest
 
 ENDS_BYTES = 2**16
 """A page, picture or model says what it is within so many bytes of its start or its end."""
+
+MOST_LONE_NAMES = 64
+"""More frames than this are a numbered series, whose names no output shares."""
 
 FILE_MANAGER_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 """What file managers leave in every folder that they show. It is nobody's work."""
@@ -131,6 +134,18 @@ def _never_replaced(cause: str, path: Path) -> InputError:
         f"{cause}, so not even --overwrite replaces it. Move it away, or choose another output.",
         path,
     )
+
+
+def outputs_among(images: Sequence[Path]) -> list[Path]:
+    """Those that codedlight wrote, where they could be taken for a few frames with lone names."""
+    return [*filter(_is_output, images)] if len(images) <= MOST_LONE_NAMES else []
+
+
+def _is_output(path: Path) -> bool:
+    try:
+        return any(_declared_kind(path, kind) for kind in (Kind.PREVIEW, Kind.RESULT))
+    except InputError:  # It is a result that was added to.
+        return True
 
 
 def _declared_kind(path: Path, wanted: Kind) -> Kind | None:
