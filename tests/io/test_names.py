@@ -72,7 +72,7 @@ FORMS = [
     "col{x1}_row{y1}.tif",
     "{n}_r{y0:02}c{x0:02}.npy",
     "x{xm}_y{ym}.tif",
-    "x{x:+}y{y:+}.tif",
+    "samplex{x:+}y{y:+}.tif",
     "x{xmm:.1f}mm_y{ymm:.1f}mm.tif",
     "x{xmm}_y{ymm}.tif",
     "stage_x1200_y300_led_x{x}_y{y}.tif",
@@ -201,9 +201,17 @@ def test_colours_in_names_go_to_their_wavelengths(tmp_path, form):
 @pytest.mark.parametrize("form", ["x{x}_y{y}_led{n}.tif", "x{x}_y{y}/{n}.tif", "{x}_{n}.tif"])
 def test_a_stages_positions_are_not_taken_for_leds(tmp_path, form):
     for x, n in np.ndindex(3, 25):
-        save(tmp_path / form.format(x=x, y=0, n=n), 100 * x + n)
+        save(tmp_path / form.format(x=x, y=x % 2, n=n), 100 * x + n)
     capture = opened(tmp_path, leds=GRID, axes={"names": ["p"]})
     assert values(capture) == [[100 * x + n for n in range(25)] for x in range(3)]
+    assert not capture.notes
+
+
+@pytest.mark.parametrize("form", ["pic{n}_r1.tif", "index{n}_y0.tif", "12_{x1}0_{n:02}.tif"])
+def test_letters_and_clocks_that_resemble_positions_are_not(tmp_path, form):
+    scan(tmp_path, form, sorted(CELLS))
+    capture = opened(tmp_path, leds=GRID)
+    assert values(capture) == [mark(*cell) for cell in sorted(CELLS)]
     assert not capture.notes
 
 
@@ -240,6 +248,7 @@ def test_a_time_point_that_lacks_a_frame_is_named(tmp_path):
 
 HALVES = [
     ("{}pattern.tif", list(SIDES)),
+    ("cell{}.tif", list(SIDES)),
     ("dpc_{}.png", ["up", "down", "left", "right"]),
     ("left_kidney_DPC{}.tif", ["Top", "Bottom", "Left", "Right"]),
     ("0_0_0_BF_LED_matrix_{}_half.tif", list(SIDES)),

@@ -216,7 +216,7 @@ class Microscope(Protocol[SetupT]):
         return plain
 
     def screen(self, setup: SetupT, data: Sliceable) -> Remarks:
-        """Doubts that the raw data raise, before any solving. Such data are not calibrated from."""
+        """Doubts that the raw data raise. With any, ``reconstruct`` does not calibrate."""
         return Remarks()
 
     def calibrate(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from operator import and_
 from typing import Literal, TypeAlias
 
@@ -43,11 +43,12 @@ _ANGLE = re.compile(
 _AXIS = re.compile(r"(?:\+|(?<![^ _])-)[xy](?![a-z\d])")
 _VALUE = rf"(?:[ _]?(?:pos|mm))?[ _=:(]*(-*|[+mnp])({_DECIMAL})(?:[ _]?mm)?"
 _BETWEEN = r"[ _,;.)-]*(?:(?:led|pos|na|k|i)[ _]?)?"
-_X, _Y = "(?:x|column|col|c)", "(?:y|row|r)"
-_POSITIONS = (
-    (re.compile(rf"(na[ _]?)?{_X}{_VALUE}{_BETWEEN}{_Y}{_VALUE}"), 1),
-    (re.compile(rf"(na[ _]?)?{_Y}{_VALUE}{_BETWEEN}{_X}{_VALUE}"), -1),
-)
+_COORDINATES = (("x", "y"), ("(?:column|col|(?<![a-z])c)", "(?:row|(?<![a-z])r)"))
+_POSITIONS = [
+    (re.compile("(na[ _]?)?" + f"{_VALUE}{_BETWEEN}".join(words[::step]) + _VALUE), step)
+    for words in _COORDINATES
+    for step in (1, -1)
+]
 """Each pattern, with the step that puts its two values in the order (x, y)."""
 _BARE_NUMBER = re.compile(r"([^\d-]*)(-*)(\d+)")
 _UNIT = "(" + "|".join(filter(None, MILLISECONDS)) + ")(?![a-z])"
@@ -71,7 +72,7 @@ def read_labels(names: Sequence[str]) -> Labels | None:
     Directions come first, because positions beside them are the stage's.
     """
     plain = [_plain(name) for name in names]
-    for read in (_sides, _initials, _axes, _angles, _positions, _pairs):
+    for read in (_sides, _joined_sides, _initials, _axes, _angles, _positions, _pairs):
         labels = read(plain)
         if labels and len(set(labels.values) - {None}) > 1:
             return labels
@@ -131,6 +132,17 @@ def _sides(names: list[str]) -> Labels:
     return Labels("direction", [*map(_direction, sides)])
 
 
+def _joined_sides(names: list[str]) -> Labels:
+    """Names that differ only in a side, with nothing to set it apart: ``celltop``, ``cellleft``."""
+    words = names
+    for _ in ("start", "end"):
+        shared = len([*takewhile(lambda own: len(set(own)) == 1, zip(*words, strict=False))])
+        words = [word[shared:][::-1] for word in words]
+    return Labels(
+        "direction", [(SIDES_DEG[word],) if word in SIDES_DEG else None for word in words]
+    )
+
+
 def _initials(names: list[str]) -> Labels | None:
     letters = [set(re.findall(r"(?<![a-z])[a-z](?![a-z\d])", name)) for name in names]
     for angles in INITIALS_DEG:
@@ -156,7 +168,7 @@ def _angles(names: list[str]) -> Labels:
 
 
 def _positions(names: list[str]) -> Labels | None:
-    """Of several positions in each name, the last that varies. Any other is the stage's."""
+    """Of several positions in each name, the last that varies both ways, as a stage's does not."""
     for pattern, step in _POSITIONS:
         matches = [[*pattern.finditer(name)] for name in names]
         for turn in reversed(range(max(map(len, matches), default=0))):
@@ -165,7 +177,7 @@ def _positions(names: list[str]) -> Labels | None:
             digits = [match[group] for match in found.values() for group in (3, 5)]
             numbers = _signed(signs, digits)
             spots = {at: tuple(numbers[2 * n : 2 * n + 2][::step]) for n, at in enumerate(found)}
-            if len(set(spots.values())) > 1:
+            if all(len(set(numbers[axis::2])) > 1 for axis in (0, 1)):
                 first = next(iter(found.values()))
                 unit: Literal["mm", "na"] | None = "mm" if "mm" in first[0] else None
                 values = [spots.get(at) for at in range(len(names))]
