@@ -59,8 +59,12 @@ class Fpm(Microscope[FpmSetup]):
         return layout(setup, settings, data_shape)
 
     def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
+        from codedlight.fpm import dpc
+        from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
 
+        if dpc.is_chosen(setup, settings):
+            return DpcEngine(setup, settings, calibrated)
         return FpmEngine(setup, settings, calibrated)
 
     def raw_view(self, capture: Capture[FpmSetup]) -> RawView:
@@ -78,8 +82,12 @@ class Fpm(Microscope[FpmSetup]):
     def report_sections(
         self, capture: Capture[FpmSetup], result: Result, settings: Settings, progress: Progress
     ) -> Sequence[Section]:
+        from codedlight.fpm import dpc
         from codedlight.fpm.diagnostics.report import sections
+        from codedlight.fpm.dpc import report
 
+        if dpc.is_chosen(capture.setup, settings):
+            return report.sections(capture, result, settings, progress)
         return sections(capture, result, settings, progress)
 
     def design(self, setup: FpmSetup, settings: DesignSettings, progress: Progress) -> FpmSetup:

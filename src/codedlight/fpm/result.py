@@ -7,8 +7,9 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
+from codedlight.fpm import dpc
 from codedlight.fpm.physics.leds import illumination_na
-from codedlight.fpm.setup import FpmSetup, Leds, Optics
+from codedlight.fpm.setup import FpmSetup, Leds, Optics, Patterns
 from codedlight.io.result import InMemory, Result
 
 RECORD = "calibrated_setup"
@@ -22,6 +23,11 @@ def record_of(setup: FpmSetup) -> dict[str, Any]:
     for key in ("positions_mm", "na"):
         if (table := getattr(setup.leds, key)) is not None:
             record["leds"][key] = table.tolist()
+    if setup.patterns is not None and dpc.suits(setup):  # Calibration may have reordered them.
+        array = setup.patterns.array
+        record["patterns"] = whole["patterns"] | {
+            "array": None if array is None else array.tolist()
+        }
     return record
 
 
@@ -33,7 +39,9 @@ def solved_setup(result: Result, stated: FpmSetup) -> FpmSetup:
     directions = None if "positions_mm" in record["leds"] else setup.leds.na
     leds = Leds(**{"na": directions} | record["leds"])
     frames = setup.frames.replace(**record["frames"])
-    return setup.replace(optics=Optics(**record["optics"]), leds=leds, frames=frames)
+    patterns = Patterns(**record["patterns"]) if "patterns" in record else setup.patterns
+    optics = Optics(**record["optics"])
+    return setup.replace(optics=optics, leds=leds, patterns=patterns, frames=frames)
 
 
 class FpmResult(Result):

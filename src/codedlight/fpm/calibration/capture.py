@@ -9,9 +9,12 @@ from codedlight.core.microscope import Calibration
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks, place
 from codedlight.core.settings import Settings
+from codedlight.fpm import dpc
 from codedlight.fpm.calibration import procedure
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.verdict import CAUSES, per_colour
+from codedlight.fpm.dpc import calibration as phase_contrast
+from codedlight.fpm.dpc.sources import as_table, same_source
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.workload import check_frames
 from codedlight.run.cluster import require_cluster
@@ -25,6 +28,8 @@ def calibrate(
     setup, device = capture.setup, settings.device
     used = setup.first(settings.count)
     check_frames(used, capture.data.shape[-2:])
+    if dpc.is_chosen(setup, settings) or used.leds.virtual:
+        return phase_contrast.calibrate(capture, used, progress)
     if settings.scheduler:  # It is not needed until the tiles, but is best refused before this.
         require_cluster(settings.scheduler, device)
     with one_thread_each():
@@ -70,15 +75,22 @@ def _first_lit_image(
 
 
 def with_calibration(setup: FpmSetup, known: FpmSetup) -> FpmSetup:
-    """``setup`` with the optics and LEDs of an earlier calibration, and its own patterns."""
+    """``setup`` with the optics and LEDs of an earlier calibration, and its own patterns.
+
+    A calibration from the same frames for phase contrast brings their order too.
+    """
     for key in ("wavelength_nm", "magnification", "camera_pixel_um"):
         if getattr(known.optics, key) != getattr(setup.optics, key):
             raise InputError(f"its {key} is not the capture's. Calibrate this arrangement.")
+    optics = known.optics
+    if setup.optics.medium_index is not None:  # It belongs to the specimen.
+        optics = optics.replace(medium_index=setup.optics.medium_index)
+    if dpc.suits(setup) and dpc.suits(known) and same_source(setup, known):
+        return setup.replace(optics=optics, leds=known.leds, patterns=known.patterns)
+    if setup.leds.virtual or (known.leds.virtual and dpc.suits(setup)):
+        return setup.replace(optics=optics)
     wanted, measured = setup.leds.numbers, known.leds.numbers
     if known.leds.total != setup.leds.total or not set(wanted) <= set(measured):
         raise InputError("it does not cover the capture's LEDs. Calibrate from a full scan.")
     leds = known.replace(patterns=None).select([measured.index(led) for led in wanted]).leds
-    optics = known.optics
-    if setup.optics.medium_index is not None:  # It belongs to the specimen.
-        optics = optics.replace(medium_index=setup.optics.medium_index)
-    return setup.replace(optics=optics, leds=leds)
+    return as_table(setup).replace(optics=optics, leds=leds)

@@ -10,9 +10,10 @@ from codedlight.core.errors import InputError
 from codedlight.core.findings import Findings, numbered
 from codedlight.core.progress import Progress
 from codedlight.core.saturation import clipped_frames, share_at
-from codedlight.fpm import workload
+from codedlight.fpm import dpc, workload
 from codedlight.fpm.diagnostics.verdict import CAUSES
 from codedlight.fpm.diagnostics.views import LedDrawing
+from codedlight.fpm.dpc.checking import describe
 from codedlight.fpm.physics.leds import (
     illumination_na,
     neighbour_distances,
@@ -40,7 +41,10 @@ def examine(
     """Add what the setup and the frames show to ``findings``."""
     workload.check_instrument(setup)
     led_na, levels = illumination_na(setup.leds), None
-    _geometry(setup, led_na, findings)
+    if dpc.suits(setup):
+        describe(setup, findings)
+    if not setup.leds.virtual:
+        _geometry(setup, led_na, findings)
     _sampling(setup, led_na, findings)
     if data is not None:
         try:
@@ -54,7 +58,8 @@ def examine(
             _order(setup, led_na, levels, findings)
             _dark_level(setup, data, findings)
     levels = None if setup.patterns else levels
-    findings.drawing = LedDrawing(led_na, setup.optics.numerical_aperture, levels)
+    if not setup.leds.virtual:
+        findings.drawing = LedDrawing(led_na, setup.optics.numerical_aperture, levels)
 
 
 def _geometry(setup: FpmSetup, led_na: Array, findings: Findings) -> None:

@@ -21,14 +21,16 @@ RADIAL_STEPS = 2048
 """Of the table from which the radii are read."""
 
 
-def virtual_leds(inner_na: float, outer_na: float, aperture: float) -> tuple[Array, Array]:
+def virtual_leds(
+    inner_na: float, outer_na: float, aperture: float, pairs: int = PAIRS
+) -> tuple[Array, Array]:
     """u_m (leds, xy) and a_m (leds,). Those of any half of the ring have areas that sum to 1."""
     radii = np.linspace(inner_na, outer_na, RADIAL_STEPS + 1)
     middles = (radii[1:] + radii[:-1]) / 2
     density = middles / (abs(middles / aperture - 1) + CROWDED_WITHIN)
     shares = np.r_[0, np.cumsum(density)] / density.sum()
-    edges = np.interp(np.linspace(0, 1, PAIRS + 1), shares, radii) ** 2
-    turns = np.exp(1j * np.pi * GOLDEN * (np.arange(PAIRS) + 0.5))
+    edges = np.interp(np.linspace(0, 1, pairs + 1), shares, radii) ** 2
+    turns = np.exp(1j * np.pi * GOLDEN * (np.arange(pairs) + 0.5))
     spots = np.sqrt((edges[1:] + edges[:-1]) / 2) * turns
     spots, areas = np.r_[spots, -spots], np.diff(edges) / (edges[-1] - edges[0])
     return np.column_stack([spots.real, spots.imag]), np.r_[areas, areas]

@@ -1,16 +1,6 @@
-"""Images that need no iteration: bright field, dark field and differential phase contrast (DPC).
+"""Images that need no iteration: bright field, dark field, and an LED scan's phase contrast.
 
-A weak specimen o = exp(μ + iφ) ≈ 1 + μ + iφ changes a bright-field frame linearly:
-
-    F[I / mean(I) − 1] = (C(k) + C*(−k)) F[μ] + i (C(k) − C*(−k)) F[φ]
-
-C(k) ∝ Σ_m w_m P(k − k_m) P*(−k_m), with C(0) = 1, is the interference of the scattered with the
-direct light, in the symbols of ``physics.forward``. DPC solves for μ and φ at each frequency, by
-least squares over the frames with Tikhonov regularisation.
-
-References
-----------
-Tian and Waller, Opt. Express 23, 11394 (2015), doi:10.1364/OE.23.011394.
+The last is the linear inversion of ``codedlight.fpm.dpc``, applied to one tile's bright frames.
 """
 
 from dataclasses import replace
@@ -20,14 +10,17 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
-from codedlight.core.devices import linear_algebra
 from codedlight.core.errors import InputError
-from codedlight.fpm.physics.forward import pupils, resized, spectrum_of
+from codedlight.fpm.dpc.contrast import blank_level, contrast_of
+from codedlight.fpm.dpc.inversion import Inversion
+from codedlight.fpm.dpc.solver import MARGIN
+from codedlight.fpm.dpc.transfer import transfer_of
+from codedlight.fpm.physics.forward import spectrum_of
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.tile import Tile
 
-DPC_DAMPING = 1e-3
-"""Tikhonov weight, against a transfer function of about 1 where it is strongest."""
+SCAN_RADIUS_PX = 48
+"""Of the pupil in the transfer functions: as many frequencies as a tile has."""
 
 
 class UnusableFramesError(InputError):
@@ -72,24 +65,11 @@ def phase_contrast(tile: Tile) -> Estimate:
             f"phase contrast needs three bright-field frames lit from different sides, and there "
             f"are {len(frames)}. Record four half discs."
         )
-    modes = grid.modes.of(frames)
-    system = grid.system(replace(tile.initial, frame_gains=np.zeros(len(frames))), modes)
-    shape = grid.spectrum_shape(tile.initial.na[modes.leds])
-    pupil, rows, columns = pupils(system, shape)
-    direct = (pupil * ((rows == shape[0] // 2) & (columns == shape[1] // 2))).sum((1, 2))
-    cross = pupil.new_zeros(len(frames), *shape)
-    weighted = pupil * (system.weights * direct.conj())[:, None, None]
-    cross.index_put_((system.frames[:, None, None], rows, columns), weighted, accumulate=True)
-    cross = resized(cross / cross[:, shape[0] // 2, shape[1] // 2, None, None].real, grid.shape)
-    mirrored = cross.flip(1, 2).roll((1, 1), (1, 2)).conj()
-    transfer = torch.stack([cross + mirrored, 1j * (cross - mirrored)], dim=-1)  # (frames, y, x, 2)
-
-    intensity = _intensities(tile, frames)
-    contrast = spectrum_of(intensity / intensity.mean((1, 2), keepdim=True) - 1)
-    normal = torch.einsum("fyxa,fyxb->yxab", transfer.conj(), transfer) / len(frames)
-    normal += DPC_DAMPING * torch.eye(2, device=grid.device)
-    projected = torch.einsum("fyxa,fyx->yxa", transfer.conj(), contrast) / len(frames)
-    parts = torch.fft.ifftshift(linear_algebra(torch.linalg.solve, normal, projected), dim=(0, 1))
-    absorption, phase = torch.fft.ifft2(parts, dim=(0, 1), norm="forward").real.unbind(-1)
-    amplitude = (1 + 2 * absorption).clamp(min=0).sqrt()
-    return _estimate(tile, torch.polar(amplitude, phase))
+    transfer = transfer_of(grid.setup.select(frames.tolist()), SCAN_RADIUS_PX)
+    cycles = grid.pupil_radii_px / grid.shape
+    relative = _intensities(tile, frames).cpu().numpy()
+    relative = relative / relative.mean(axis=(1, 2), keepdims=True)
+    level = blank_level(relative, transfer.sides)
+    contrast = contrast_of(relative / np.float32(level), transfer.sides, cycles)
+    absorption, phase = map(grid.tensor, Inversion(contrast, cycles, transfer, MARGIN).solve())
+    return _estimate(tile, torch.polar((1 + absorption).clamp(min=0) * level**0.5, phase))
