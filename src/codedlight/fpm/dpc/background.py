@@ -80,35 +80,31 @@ def is_flat(phase: Array, blank: Array) -> bool:
     return bool(np.sqrt(np.mean(phase[blank] ** 2)) <= FLATTER * np.percentile(abs(phase), 99.5))
 
 
-def _blank_pixels(
-    phase: Array, quiet: Array, tolerance: float, skew: float, cycles: Array
-) -> Array:
-    """Quiet islands within the specimen may be its flat top, so only wide regions count.
-
-    If the specimen lies clearly on one side of the background, all on the other is glass too.
-    """
-    blank = quiet & ((phase * np.sign(skew) if abs(skew) > ONE_SIDED else abs(phase)) < tolerance)
+def _blank_pixels(blank: Array, cycles: Array) -> Array:
+    """Quiet islands within the specimen may be its flat top, so only wide regions count."""
     specimen = ndimage.binary_opening(~blank)
     skirt_px = ceil(SKIRT / cycles.min())
     regions, _ = ndimage.label(blank & ~ndimage.binary_dilation(specimen, iterations=skirt_px))
     areas = np.bincount(regions.ravel())
     areas[0] = 0
-    sunken = (phase * np.sign(skew) < -ROUGHNESS_RAD) & (abs(skew) > ONE_SIDED)
-    return np.asarray((areas > LEAST_BLANK * areas.max())[regions] | sunken)
+    return np.asarray((areas > LEAST_BLANK * areas.max())[regions])
 
 
 def flattened(level: Level, quiet: Array, variances: Array, cycles: Array) -> tuple[Array, float]:
     """φ + δ and the share of the field that is blank, or φ and 0 if there is no flat background.
 
-    δ is never larger than the frames' own uncertainty allows.
+    δ is never larger than the frames' own uncertainty allows. If the specimen lies clearly on one
+    side of the background, all that lies on the other is taken for glass too.
     """
     flat, skew, uncertainty = level.phase, thickness_skew(level), float(np.sqrt(variances.mean()))
     weight = min(cycles.prod() / NEIGHBOURHOOD**2, 1) / ROUGHNESS_RAD**2
     for _ in range(PASSES):
-        blank = _blank_pixels(flat, quiet, SIGMAS * max(level.roughness, uncertainty), skew, cycles)
+        height = flat * np.sign(skew) if abs(skew) > ONE_SIDED else abs(flat)
+        blank = _blank_pixels(quiet & (height < SIGMAS * max(level.roughness, uncertainty)), cycles)
         if blank.mean() < LEAST_BLANK:
             return level.phase, 0.0
-        change = _correction(level.phase, (blank * weight).astype(np.float32), variances)
+        glass = blank | (height < -ROUGHNESS_RAD)
+        change = _correction(level.phase, (glass * weight).astype(np.float32), variances)
         allowed = min(SIGMAS * uncertainty / (float(change.std()) + 1e-20), 1)
         flat = level.phase + change.mean() + allowed * (change - change.mean())
     return (flat, float(blank.mean())) if is_flat(flat, blank) else (level.phase, 0.0)

@@ -7,6 +7,7 @@ there is any, and a cell's own slopes are left in the frames.
 """
 
 import numpy as np
+from scipy.linalg import eigvalsh
 from scipy.ndimage import uniform_filter
 
 from codedlight.core.arrays import Array
@@ -30,16 +31,29 @@ def surface(terms: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(down @ terms.astype(np.float32) @ across.T)
 
 
+def _terms(degree: int) -> tuple[Array, ...]:
+    return np.nonzero(np.add.outer(np.arange(degree + 1), np.arange(degree + 1)) <= degree)
+
+
+def _normal(weights: Array, degree: int) -> Array:
+    (down, across), (ys, xs) = (_legendre(side, degree) for side in weights.shape), _terms(degree)
+    pairs = (down[:, ys, None] * down[:, None, ys], across[:, xs, None] * across[:, None, xs])
+    return np.asarray(np.einsum("yab,yab->ab", pairs[0], np.tensordot(weights, pairs[1], 1)))
+
+
 def fit_surface(images: Array, weights: Array, degree: int) -> Array:
     """The coefficients that fit (..., y, x) best, by least squares with ``weights`` (y, x)."""
-    down, across = (_legendre(side, degree) for side in weights.shape)
-    ys, xs = np.nonzero(np.add.outer(np.arange(degree + 1), np.arange(degree + 1)) <= degree)
-    pairs = (down[:, ys, None] * down[:, None, ys], across[:, xs, None] * across[:, None, xs])
-    normal = np.einsum("yab,yab->ab", pairs[0], np.tensordot(weights, pairs[1], 1))
+    (down, across), (ys, xs) = (_legendre(side, degree) for side in weights.shape), _terms(degree)
     projected = (down.T @ (images * weights) @ across)[..., ys, xs]
     terms = np.zeros((*images.shape[:-2], degree + 1, degree + 1))
-    terms[..., ys, xs] = projected @ np.linalg.pinv(normal, 1e-9)
+    terms[..., ys, xs] = projected @ np.linalg.pinv(_normal(weights, degree), 1e-9)
     return terms
+
+
+def extrapolation(known: Array, degree: int) -> float:
+    """How much larger a polynomial can be over the field than at its ``known`` pixels, in RMS."""
+    whole, part = (_normal(own / own.sum(), degree) for own in (np.ones(known.shape), known))
+    return float(max(eigvalsh(part, whole)[0], 1e-12) ** -0.5)
 
 
 def binned(images: Array, shape: tuple[int, ...]) -> Array:

@@ -21,10 +21,9 @@ MARGIN = 8.0
 COARSE_SIDE, LEAST_SIDE = 256, 32
 """The coarse grid has this side, if that gives it from one to two pixels to λ / NA. The fast
 quality never takes more."""
-CLEARLY_FLATTER, FLATTER_GLASS = 1.5, 1.05
-"""A higher degree of shading must make the phase flatter by the first factor, which a specimen's
-own slow phase seldom does. The second is enough where most of the field is blank."""
-MOSTLY_BLANK = 0.4
+CLEARLY_FLATTER = 1.5
+"""A higher degree of shading must make the phase flatter by this factor, which a specimen's own
+slow phase seldom does."""
 USUAL_DEGREE = 2
 """Of the shading, where the order is not yet known, and so neither is the phase."""
 LEAST_ILLUMINATION = 0.05
@@ -55,7 +54,8 @@ def _evened(frames: Array, terms: Array) -> Array:
 def _illumination(frames: Array, cycles: Array, transfer: Transfer) -> tuple[int, Array, float]:
     """The lowest degree of shading that leaves the phase about as flat as any does.
 
-    Its coefficients follow, and the blank level that they include.
+    Flatness is seen only on blank glass, so it counts for less the more freely a polynomial can
+    bend under the specimen. The degree's coefficients follow, and the blank level in them.
     """
     candidates = shading.shadings(frames, even_weights(transfer.sides))
     level = blank_level(_evened(frames, candidates[0]), transfer.sides)
@@ -67,10 +67,10 @@ def _illumination(frames: Array, cycles: Array, transfer: Transfer) -> tuple[int
     levels = [background.levelled(inversion.solve_other(c)[1], quiet, 1) for c in contrasts]
     best = min(levels, key=lambda own: own.roughness)
     flat = quiet & (abs(best.phase) <= background.SIGMAS * best.roughness)
-    roughness = [own.phase[flat].std() for own in levels]
-    on_glass = flat.mean() > MOSTLY_BLANK and background.is_flat(best.phase, flat)
-    factor = FLATTER_GLASS if on_glass else CLEARLY_FLATTER
-    degree = int(np.argmax(np.less_equal(roughness, factor * min(roughness))))
+    swells = [
+        own.phase[flat].std() * shading.extrapolation(flat, n + 1) for n, own in enumerate(levels)
+    ]
+    degree = int(np.argmax(np.less_equal(swells, CLEARLY_FLATTER * min(swells))))
     return degree, candidates[degree] * level, level
 
 
