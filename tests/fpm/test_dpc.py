@@ -54,9 +54,9 @@ def halves(spots, angles):
 
 
 @cache
-def clean_frames(kind, angles, inner, defocus_um, pitch):
+def clean_frames(kind, angles, inner, defocus_um, pitch, outer=1):
     steps = np.arange(700) + 0.5
-    spots = NA * np.sqrt(inner**2 + (1 - inner**2) * steps / 700) * np.exp(2.399963j * steps)
+    spots = NA * np.sqrt(inner**2 + (outer**2 - inner**2) * steps / 700) * np.exp(2.399963j * steps)
     spots = grid_of_leds(pitch) if pitch else spots
     spectrum = fft.fft2(np.exp(specimen(kind))).astype(np.complex64)
     na = fft.fftfreq(len(Y), PIXEL_UM) * WAVELENGTH_UM
@@ -72,8 +72,8 @@ def clean_frames(kind, angles, inner, defocus_um, pitch):
     return np.tensordot(lit / lit.sum(axis=1, keepdims=True), images, 1)
 
 
-def record(kind="cells", angles=ANGLES, inner=0, defocus_um=0, pitch=0, light=1.0):
-    clean = clean_frames(kind, angles, inner, defocus_um, pitch)
+def record(kind="cells", angles=ANGLES, inner=0, defocus_um=0, pitch=0, light=1.0, outer=1):
+    clean = clean_frames(kind, angles, inner, defocus_um, pitch, outer)
     return np.random.default_rng(0).poisson(clean * light * 10_000).astype(np.float32)
 
 
@@ -213,6 +213,24 @@ def test_a_dead_frame_is_left_out():
 def test_a_source_inside_the_aperture_says_what_it_misses():
     setup = setup_of(outer_na=0.3)
     assert "5.2 µm" in codedlight.check(setup).facts["Slow phase"]
+    assert solved(record("mixed", outer=0.75), setup).verdict == "fits"
+    [doubt] = solved(record(outer=0.75), setup).doubts
+    assert "hollow" in doubt
+
+
+def test_a_repeated_frame_is_left_out():
+    assert solved(record()[[0, 1, 1, 3]]).details["fit"][0]["left_out_frames"] == [2]
+
+
+def test_defocus_is_not_mistaken_for_the_thickness_of_cells():
+    result = solved(record(defocus_um=-2.5))
+    assert result.details["fit"][0]["defocus_um"] == pytest.approx(-2.5, abs=0.5)
+    assert masses(result) == pytest.approx(1, abs=0.1)
+
+
+def test_a_field_of_a_few_resolution_elements_is_solved():
+    frames = ndimage.zoom(record()[:, 20:26, 12:18], (1, 8, 8), order=3)
+    assert np.isfinite(solved(frames, setup_of(optics={"camera_pixel_um": 0.75})).image).all()
 
 
 def table_setup(pitch, angles=ANGLES):

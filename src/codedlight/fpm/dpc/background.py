@@ -72,7 +72,7 @@ def levelled(phase: Array, quiet: Array, degree: int) -> Level:
 def thickness_skew(level: Level) -> float:
     """Positive if what stands out from the background is thicker than it, as cells are."""
     phase = level.phase.astype(float)
-    return float(np.mean(phase**3) / (np.mean(phase**2) ** 1.5 + 1e-30))
+    return float(np.mean(phase**3) / (np.mean(phase**2) + ROUGHNESS_RAD**2) ** 1.5)
 
 
 def is_flat(phase: Array, blank: Array) -> bool:

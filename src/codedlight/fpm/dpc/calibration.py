@@ -17,10 +17,8 @@ from codedlight.fpm.physics.pupil import stated_terms
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 
-SIDE = 128
+SIDE = 72
 """In units of λ / NA: the part of the field that is examined, which holds many cells."""
-PATCHES = 4
-"""So many parts of that, the most detailed, show the pupil."""
 CLEAR_SKEW = 0.3
 """With less, the specimen is about as often thinner than its surroundings as thicker."""
 OPPOSITE_WITHIN_DEG = 3.0
@@ -91,7 +89,7 @@ def _with_order(setup: FpmSetup, frames: Array, channel: int) -> tuple[FpmSetup,
 
     cycles, stated = cycles_of(setup.channel(channel)), transfer(setup)
     order = better_order(
-        patches_of(solver.contrast_images(frames, cycles, stated), cycles, SIDE, 1), stated
+        patches_of(solver.contrast_images(frames, cycles, stated), cycles, SIDE), stated
     )
     if order is None:
         return setup, Remarks()
@@ -153,12 +151,7 @@ def calibrate(
             setup, found = _with_order(setup, frames.intensities, channel)
             remarks[channel] += found
         stated = setup.channel(channel)
-        cycles, transfer = cycles_of(stated), transfer_of(stated, instrument.RADIUS_PX)
-        contrast = solver.contrast_images(frames.intensities, cycles, transfer)
-        patches = patches_of(
-            contrast, cycles, instrument.RADIUS_PX, PATCHES, 2 * sources.gap(stated)
-        )
-        fitted = instrument.fit_instrument(stated, patches, with_source=not source_known)
+        fitted = instrument.fit_instrument(stated, frames.intensities, not source_known)
         setup, source_known = setup if source_known else _with_source(setup, fitted), True
         optics[channel] = fitted.optics
         remarks[channel] += _changes(stated, fitted)

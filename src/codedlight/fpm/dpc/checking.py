@@ -13,7 +13,7 @@ def describe(setup: FpmSetup, findings: Findings) -> None:
     if setup.patterns is not None and setup.patterns.family:
         inner, outer = setup.patterns.ring_na(setup.optics.numerical_aperture)
         ring = f", from NA {inner:g} to {outer:g}"
-    findings.facts["Phase contrast"] = f"{setup.frame_count} frames lit from {angles}{ring}"
+    findings.facts["Source"] = f"{setup.frame_count} frames lit from {angles}{ring}"
     if (period_um := slowest_period_um(source)) is not None:
         findings.facts["Slow phase"] = (
             f"not measured at periods over {period_um:.3g} µm, since the source stops short of the "

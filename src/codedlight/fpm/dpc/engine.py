@@ -80,6 +80,8 @@ class DpcEngine:
         progress("images", len(found), len(found))
         fits = [verdict.summarise(own, found[c::channels]) for c, own in enumerate(self.colours)]
         remarks = Remarks(details={RECORD: record_of(self.fitted)})
+        if self.settings.scheduler or self.settings.device != "cpu":
+            remarks += Remarks(("Phase contrast is quick, so it ran on this computer's CPU.",))
         if reasons := [each.blank for each in found if each.blank]:
             axes = self.setup.axes.named(len(leading)) + ("c",) * (channels > 1)
             blank = np.reshape(

@@ -12,8 +12,8 @@ from codedlight.fpm.physics.leds import bright_field_weights, exposures
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 
-GLANCE_PX = 256
-"""Most frames show in a square of this side that they are not blank."""
+GLANCE_PX, GLANCE_STEP = 256, 4
+"""Most frames show in a square of this side, or in pixels so far apart, that they hold light."""
 DEAD_SHARE = 0.05
 """A frame with less of the brightest's light, for its exposure and its LEDs, was not lit."""
 MOST_SATURATED = 0.5
@@ -55,7 +55,10 @@ def middle_window(field: Window, side: int) -> Window:
 def read_frames(
     setup: FpmSetup, data: Sliceable, index: tuple[int, ...], channel: int, window: Window
 ) -> LitFrames:
-    """Those of the image at ``index``. ``setup`` describes the frames in use, which come first."""
+    """Those of the image at ``index``. ``setup`` describes the frames in use, which come first.
+
+    A frame that repeats an earlier one exactly is an old image from the camera, and is left out.
+    """
     scan = (*index, channel) if setup.colour_scans > 1 else index
     saved = np.asarray(data[(*scan, slice(setup.frame_count), window.rows, window.columns)])
     corrected, glance = (
@@ -68,6 +71,10 @@ def read_frames(
     intensities /= (exposures(setup) * bright_field_weights(setup)).clip(min=1e-9)[:, None, None]
     means = intensities.mean(axis=(1, 2), dtype=float)
     usable = means > DEAD_SHARE * max(means.max(), 0)
+    for number, frame in enumerate(saved):
+        repeats = any(np.array_equal(frame, earlier) for earlier in saved[:number])
+        below_dark = -np.minimum(intensities[number, ::GLANCE_STEP, ::GLANCE_STEP], 0).mean()
+        usable[number] &= not repeats and means[number] > below_dark
     if corrected.saturated_pixels and corrected.ignored is not None:
         ignored = corrected.ignored.numpy().mean(axis=(1, 2))
         missing = (ignored.sum() - corrected.saturated_pixels / saved[0].size) / len(saved)

@@ -2,6 +2,8 @@
 
 Each change is fitted on half of the frequencies, to the likelihood of ``spectra``. It is kept if
 the frames at the other half are then predicted better, by more than chance and by enough to matter.
+Thick cells are dark where they slope, which the linear model takes for defocus. So the pupil is
+fitted to contrast from which ``thickness`` has taken that.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,8 +13,10 @@ from functools import partial
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.dpc.patches import Patches
-from codedlight.fpm.dpc.sources import likely_sources, turned
+from codedlight.fpm.dpc import solver
+from codedlight.fpm.dpc.frames import cycles_of
+from codedlight.fpm.dpc.patches import LEAST_FREQUENCIES, Patches, patches_of
+from codedlight.fpm.dpc.sources import gap, likely_sources, turned
 from codedlight.fpm.dpc.spectra import Sample, fit_powers
 from codedlight.fpm.dpc.transfer import transfer_of
 from codedlight.fpm.physics.pupil import ZERNIKE_ORDERS, stated_terms
@@ -27,10 +31,16 @@ MOST_STEPS = 4
 """A search from the stated value goes so many steps at most."""
 LEAST_STEPS = 0.5
 """A change by less than this share of a step hardly shows, and a thick specimen can mimic it."""
-ABERRATIONS = (((2, -2), (2, 2)), ((3, -1), (3, 1)), ((4, 0),))
-"""Astigmatism, coma and spherical aberration, each of which is kept or dropped as a whole."""
-SIGMAS, LEAST_GAIN = 3.0, 0.005
-"""A change must lower the held-out surprise by so many standard errors, and by so much."""
+ASTIGMATISM, COMA = ((2, -2), (2, 2)), ((3, -1), (3, 1))
+"""Each is kept or dropped as a whole. Spherical aberration cannot be told from thickness."""
+LEAST_CONTRAST = 0.05
+"""Frames that differ by less than this share of their structure do not show a turn."""
+ALIASED_CYCLES = 0.5
+"""With a wider pupil than this, in cycles a pixel, the camera's aliasing passes for aberration."""
+SIGMAS = 3.0
+"""A change must lower the held-out surprise by so many standard errors."""
+LEAST_GAIN, LEAST_FOCUS_GAIN = 0.05, 0.005
+"""And by so much, since the model is never exact. Defocus is common, and needs less evidence."""
 
 Change = Callable[[FpmSetup, float], FpmSetup]
 """Moves one of a setup's values by a number of steps."""
@@ -41,6 +51,10 @@ def _with_term(term: int, step: float, setup: FpmSetup, steps: float) -> FpmSetu
     terms[term] = round(terms[term] + step * steps, 4)
     others = [terms[1:].tolist()] * bool(terms[1:].any())
     return setup.replace(optics=setup.optics.replace(defocus_um=terms[0], aberrations_rad=others))
+
+
+def _aberration(orders: Sequence[tuple[int, int]]) -> list[Change]:
+    return [partial(_with_term, 1 + ZERNIKE_ORDERS.index(each), TERM_STEP_RAD) for each in orders]
 
 
 def _with_turn(setup: FpmSetup, steps: float) -> FpmSetup:
@@ -67,55 +81,100 @@ class _Trial:
     def surprise(self, setup: FpmSetup) -> float:
         return float(self.surprises(setup).mean())
 
-    def prefers(self, new: FpmSetup, old: FpmSetup) -> bool:
-        gains = self.surprises(old) - self.surprises(new)
-        groups = np.unique(self.patches.groups, return_inverse=True)[1]
-        sums = np.bincount(groups, gains - gains.mean())
-        return bool(gains.mean() > LEAST_GAIN and gains.sum() > SIGMAS * np.linalg.norm(sums))
+    def confirms(self, gains: Array, least: float = LEAST_GAIN) -> bool:
+        """Whether these falls in the surprise at each frequency are real, and large enough."""
+        sample, groups = self.patches.sample, np.unique(self.patches.groups, return_inverse=True)[1]
+        sums = np.bincount(groups, gains - sample.mean(gains)[sample.rings])
+        return bool(gains.mean() > least and gains.sum() > SIGMAS * np.linalg.norm(sums))
 
 
-def _best_steps(cost: Callable[[float], float], scanned: int) -> float:
-    """The minimum: from a scan of whole steps, then downhill, then by two parabolas."""
+def _best_steps(cost: Callable[[float], float], scanned: int, walked: int = MOST_STEPS) -> float:
+    """The minimum: from a scan of whole steps, then downhill, then by halving the step."""
     costs = {float(steps): cost(steps) for steps in range(-scanned, scanned + 1)}
-    for _ in range(MOST_STEPS):
-        best = min(costs, key=costs.__getitem__)
-        costs |= {near: cost(near) for near in (best - 1, best + 1) if near not in costs}
     best = min(costs, key=costs.__getitem__)
-    for width in (1.0, 0.25):
-        low, middle, high = (
-            costs[at] if at in costs else cost(at) for at in (best - width, best, best + width)
-        )
-        if (curvature := low - 2 * middle + high) > 0:
-            best += width * float(np.clip((low - high) / (2 * curvature), -1, 1))
-        if abs(best) < LEAST_STEPS / 2:
+    for width in (*[1.0] * walked, 0.5, 0.25, 0.125):
+        costs |= {near: cost(near) for near in (best - width, best + width) if near not in costs}
+        best = min(costs, key=costs.__getitem__)
+        if width < 1 and walked and not best:
             break
     return best
+
+
+def _fitted(setup: FpmSetup, changes: Sequence[Change], half: _Trial, scanned: int) -> FpmSetup:
+    """``setup`` with each change fitted in turn, or itself if they come out small."""
+
+    def cost(start: FpmSetup, change: Change, steps: float) -> float:
+        return half.surprise(change(start, steps))
+
+    trial, sizes = setup, []
+    for change in changes:
+        sizes.append(_best_steps(partial(cost, trial, change), scanned))
+        trial = change(trial, sizes[-1])
+    return trial if np.linalg.norm(sizes) > LEAST_STEPS else setup
 
 
 def _tried(
     setup: FpmSetup, changes: Sequence[Change], halves: Sequence[_Trial], scanned: int = 1
 ) -> FpmSetup:
-    """``setup`` with these changes fitted, if the held-out half agrees."""
-    (fitted, held_out), trial, sizes = halves, setup, []
-    for change in changes:
-        moved = partial(change, trial)
-        sizes.append(_best_steps(lambda steps, to=moved: fitted.surprise(to(steps)), scanned))  # type: ignore[misc]
-        trial = moved(sizes[-1])
-    return (
-        trial if np.linalg.norm(sizes) > LEAST_STEPS and held_out.prefers(trial, setup) else setup
-    )
+    """``setup`` with these changes fitted to the first half, if the second confirms them."""
+    trial, held_out = _fitted(setup, changes, halves[0], scanned), halves[1]
+    if trial is setup or not held_out.confirms(
+        held_out.surprises(setup) - held_out.surprises(trial)
+    ):
+        return setup
+    return trial
 
 
-def fit_instrument(setup: FpmSetup, patches: Patches, with_source: bool) -> FpmSetup:
+def _patches(setup: FpmSetup, contrast: Array) -> Patches:
+    """Without the slow frequencies that a source inside the aperture's edge hardly shows."""
+    return patches_of(contrast, cycles_of(setup), RADIUS_PX, 2 * gap(setup))
+
+
+def _thin_patches(setup: FpmSetup, frames: Array) -> Patches:
+    solution = solver.solve(frames, cycles_of(setup), transfer_of(setup, RADIUS_PX), "best")
+    return _patches(setup, solution.thin_contrast)
+
+
+def _halves(patches: Patches) -> list[_Trial]:
+    return [_Trial.of(patches, parity) for parity in (0, 1)]
+
+
+def _with_source(setup: FpmSetup, patches: Patches) -> FpmSetup:
+    if len(sources := likely_sources(setup)) > 1:  # Nothing is fitted, so all the data choose.
+        setup = min(sources, key=_Trial(patches).surprise)
+    sample = patches.sample
+    if sample.differences.sum() * setup.frame_count < LEAST_CONTRAST * sample.energy.sum():
+        return setup
+    return _tried(setup, [_with_turn], _halves(patches))
+
+
+def _focused(setup: FpmSetup, frames: Array, focus: Change) -> tuple[FpmSetup, list[_Trial]]:
+    """The setup with the defocus that its frames show, and the halves of their contrast under it.
+
+    The linear model hardly tells a defocus from its opposite, so each is solved for in full.
+    """
+    halves = _halves(_thin_patches(setup, frames))
+    trial = _fitted(setup, [focus], halves[0], FOCUS_STEPS)
+    if trial is setup:
+        return setup, halves
+    opposite = trial.replace(optics=trial.optics.replace(defocus_um=-trial.optics.defocus_um[0]))
+    sides = [(side, _halves(_thin_patches(side, frames))) for side in (trial, opposite)]
+    best, own = min(sides, key=lambda side: side[1][0].surprise(side[0]))
+    if not own[1].confirms(halves[1].surprises(setup) - own[1].surprises(best), LEAST_FOCUS_GAIN):
+        return setup, halves
+    steps = _best_steps(lambda steps: sum(half.surprise(focus(best, steps)) for half in own), 0, 0)
+    return focus(best, steps), own
+
+
+def fit_instrument(setup: FpmSetup, frames: Array, with_source: bool) -> FpmSetup:
     """One colour's setup with the pupil, and if asked the source, that its frames show."""
-    halves = [_Trial.of(patches, parity) for parity in (0, 1)]
-    if with_source:
-        if len(sources := likely_sources(setup)) > 1:  # Nothing is fitted, so all data choose.
-            setup = min(sources, key=_Trial(patches).surprise)
-        setup = _tried(setup, [_with_turn], halves)
+    cycles = cycles_of(setup)
+    patches = _patches(setup, solver.contrast_images(frames, cycles, transfer_of(setup, RADIUS_PX)))
+    if len(patches.groups) < LEAST_FREQUENCIES or cycles.max() > ALIASED_CYCLES:
+        return setup
+    setup = _with_source(setup, patches) if with_source else setup
     focus = partial(_with_term, 0, FOCUS_STEP_DEPTHS * setup.optics.depth_of_field_um)
-    setup = _tried(setup, [focus], halves, FOCUS_STEPS)
-    for orders in ABERRATIONS:
-        terms = [partial(_with_term, 1 + ZERNIKE_ORDERS.index(o), TERM_STEP_RAD) for o in orders]
-        setup = _tried(setup, terms, halves)
-    return setup
+    setup, halves = _focused(setup, frames, focus)
+    if (astigmatic := _tried(setup, _aberration(ASTIGMATISM), halves)) is not setup:
+        setup = _tried(astigmatic, [focus], halves, FOCUS_STEPS)  # It may have hidden the focus.
+    return _tried(setup, _aberration(COMA), halves)

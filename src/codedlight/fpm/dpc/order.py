@@ -14,7 +14,7 @@ from itertools import permutations
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.dpc.patches import Patches
+from codedlight.fpm.dpc.patches import LEAST_FREQUENCIES, Patches
 from codedlight.fpm.dpc.spectra import residual_makers, squared
 from codedlight.fpm.dpc.transfer import Transfer
 
@@ -27,7 +27,7 @@ SIGMAS = 8.0
 def better_order(patches: Patches, transfer: Transfer) -> Array | None:
     """Each frame's pattern, or None if no order beats the stated one by more than chance."""
     sample, count = patches.sample, len(transfer.sides)
-    if count < 3:
+    if count < 3 or len(sample.radii) < LEAST_FREQUENCIES:
         return None
     power, noise = sample.mean(sample.differences), sample.white_noise
     weights = ((1 - noise / power.clip(min=noise)) / (noise + MODEL_ERROR * power))[sample.rings]

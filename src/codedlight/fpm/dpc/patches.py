@@ -14,6 +14,8 @@ HIGHEST = 1.6
 """Beyond this |k| the frames hold little but noise."""
 LOWEST_PX = 2.5
 """A patch's window mixes up the frequencies nearer than this to zero."""
+LEAST_FREQUENCIES = 64
+"""A field with fewer is too small to tell setups apart."""
 TAPERED_SHARE = 0.5
 GROUP_PX = 3
 """The window also ties neighbouring frequencies, so they are held out in squares of this side."""
@@ -42,10 +44,8 @@ def _tukey(length: int) -> Array:
     )
 
 
-def patches_of(
-    contrast: Array, cycles: Array, side: float, count: int, lowest: float = 0.0
-) -> Patches:
-    """The ``count`` squares of ``side`` × λ / NA in which the images (frames, y, x) differ most.
+def patches_of(contrast: Array, cycles: Array, side: float, lowest: float = 0.0) -> Patches:
+    """Squares of ``side`` × λ / NA that about cover the images (frames, y, x).
 
     Frequencies below ``lowest`` are left out.
     """
@@ -55,10 +55,9 @@ def patches_of(
         for whole, part in zip(contrast.shape[1:], shape, strict=True)
     )
     parts = [contrast[:, y : y + height, x : x + width] for y, x in product(*starts)]
-    parts.sort(key=lambda part: -float(part[:, ::2, ::2].var(axis=0).mean()))
     window = np.outer(*(_tukey(length) for length in shape))
     window = (window / np.sqrt(np.mean(window**2))).astype(np.float32)
-    chosen = np.stack(parts[:count])
+    chosen = np.stack(parts)
     chosen -= (chosen * window).mean(axis=(2, 3), keepdims=True) / window.mean()
     spectrum = fft.rfft2(chosen * window, norm="ortho")
 

@@ -13,6 +13,7 @@ from codedlight.core.settings import Quality
 from codedlight.fpm.dpc import background, shading
 from codedlight.fpm.dpc.contrast import blank_level, contrast_of, even_weights, resized
 from codedlight.fpm.dpc.inversion import Inversion, smooth_length
+from codedlight.fpm.dpc.sources import gap
 from codedlight.fpm.dpc.thickness import without_defect
 from codedlight.fpm.dpc.transfer import Transfer
 
@@ -25,7 +26,7 @@ CLEARLY_FLATTER = 1.5
 """A higher degree of shading must make the phase flatter by this factor, which a specimen's own
 slow phase seldom does."""
 USUAL_DEGREE = 2
-"""Of the shading, where the order is not yet known, and so neither is the phase."""
+"""Of the shading, where the phase cannot show it: the order is unknown, or slow phase is lost."""
 LEAST_ILLUMINATION = 0.05
 """Against a frame's mean. A polynomial that falls lower has left its data."""
 
@@ -43,6 +44,12 @@ class Solution:
     """Of the field that was taken to be flat glass."""
     skew: float
     """Positive if the specimen is thicker than its background."""
+
+    @property
+    def thin_contrast(self) -> Array:
+        """The frames' contrast less what the specimen's thickness adds to it."""
+        fine, coarse = self.fine.contrast, self.coarse.contrast
+        return np.asarray(fine + resized(coarse - resized(fine, coarse.shape[1:]), fine.shape[1:]))
 
 
 def _evened(frames: Array, terms: Array) -> Array:
@@ -71,6 +78,8 @@ def _illumination(frames: Array, cycles: Array, transfer: Transfer) -> tuple[int
         own.phase[flat].std() * shading.extrapolation(flat, n + 1) for n, own in enumerate(levels)
     ]
     degree = int(np.argmax(np.less_equal(swells, CLEARLY_FLATTER * min(swells))))
+    if (gap(transfer.setup) * cycles * shape).min() > USUAL_DEGREE:  # No phase is lost with it.
+        degree = max(degree, USUAL_DEGREE)
     return degree, candidates[degree] * level, level
 
 

@@ -35,9 +35,9 @@ NEAREST, DEPTH_RATIO = 0.01, 2.5
 edge in units of its radius."""
 MOST_STEPS, SETTLED = 6, 0.01
 """The fixed point stops when a step changes the phase by less than this share."""
-LARGEST_DEFECT, DEFECT_BLUR_PX = 1.0, 2
-"""Against the contrast around it. Refraction halves a half disc's contrast, and where the model
-asks for more, a ring has saturated or the grid is too coarse for the slope."""
+LARGEST_DEFECT, DEFECT_BLUR_PX = 0.7, 2
+"""Against the contrast around it. Cells under half discs need less. Where the model asks for more,
+a ring has saturated or the grid is too coarse, and the steps would run away."""
 MARGIN_SHARE = 0.08
 """The phase is continued by this share of each side."""
 

@@ -16,7 +16,7 @@ from codedlight.core.remarks import Remarks
 from codedlight.fpm.diagnostics.verdict import Blank
 from codedlight.fpm.dpc.frames import LitFrames
 from codedlight.fpm.dpc.solver import Solution
-from codedlight.fpm.dpc.sources import slowest_period_um
+from codedlight.fpm.dpc.sources import gap, slowest_period_um
 from codedlight.fpm.dpc.spectra import residual_makers, squared
 from codedlight.fpm.physics.pupil import stated_terms
 from codedlight.fpm.setup import FpmSetup
@@ -32,6 +32,8 @@ SECOND_ORDER = 0.005
 """Absorption alone makes frames differ by up to this share of its power, which the null allows."""
 THINNER = -1.0
 """A phase with less skew is that of objects thinner than their background."""
+MUCH_UNMEASURED = 0.1
+"""With a larger share of the contrast at frequencies that are lost, so is much of the phase."""
 MANY_SATURATED = 0.1
 """With a larger share of saturated pixels, the frames' contrast is visibly clipped."""
 
@@ -44,6 +46,8 @@ class Prediction:
     """None if the frames differ only by noise, or are too few."""
     misfit: float | None = None
     """The error's size over the noise's. None if there is nothing to predict."""
+    unmeasured: float = 0.0
+    """The share of the null at frequencies too slow for the source, where only thickness shows."""
 
     @property
     def sentence(self) -> str:
@@ -78,7 +82,8 @@ def prediction(solution: Solution) -> Prediction:
     white = solution.fine.sampled[0].white_noise
     thinning = solution.coarse.contrast.size / solution.fine.contrast.size
     crossover = COARSE_SHARE / 2 / solution.coarse.cycles.max()
-    totals, everywhere, has_specimen = np.zeros(3), np.zeros(2), False
+    slowest = gap(solution.fine.transfer.setup)
+    totals, everywhere, has_specimen = np.zeros(4), np.zeros(2), False
     for inversion, noise in ((solution.coarse, white * thinning), (solution.fine, white)):
         sample, transfer, areas = inversion.sampled
         makers = residual_makers(transfer, sample.radii)
@@ -90,14 +95,16 @@ def prediction(solution: Solution) -> Prediction:
         needed = noise * (ABOVE_NOISE + SIGMAS / np.sqrt(np.bincount(sample.rings)))
         own = areas * ((sample.radii < crossover) == (inversion is solution.coarse))
         structured = (sample.mean(sample.differences) > needed)[sample.rings]
-        totals += np.stack([errors, null, noise * spare]) @ (own * structured)
+        totals += np.stack([errors, null, noise * spare, null * (sample.radii < slowest)]) @ (
+            own * structured
+        )
         everywhere += np.stack([errors, noise * spare]) @ own
         has_specimen |= bool((sample.mean(sample.energy) / count > needed).any())
-    error, null, noise = totals
+    error, null, noise, slow = totals
     misfit = float(np.sqrt(everywhere[0] / everywhere[1]))
     if not null:
         return Prediction(None, misfit if has_specimen else None)
-    return Prediction(max(float((error - noise) / null), 0.0), misfit)
+    return Prediction(max(float((error - noise) / null), 0.0), misfit, float(slow / null))
 
 
 def findings(frames: LitFrames, solution: Solution | None) -> Findings:
@@ -139,19 +146,23 @@ def summarise(setup: FpmSetup, images: list[Findings]) -> Remarks:
     }
     if images[0].blank:
         return Remarks(details=details)
-    notes, doubts = ["Solved by differential phase contrast."], []
+    notes = ["Solved by differential phase contrast."]
+    doubts: list[str] = []
     for count, kind in ((hot, "hot or dead"), (saturated, "saturated")):
         notes += [f"About {count:,} pixels are {kind}."] * bool(count)
     if left_out:
-        notes.append(f"Left out frame {numbered(left_out)} wherever it is dead or saturated.")
+        notes.append(f"Left out frame {numbered(left_out)} wherever dead, saturated or repeated.")
     if details["shading_degree"]:
         notes.append("Evened out each frame's illumination.")
     if blank_share:
         notes.append(f"Levelled the phase on the {blank_share:.0%} of the field that is blank.")
     if (period_um := slowest_period_um(setup)) is not None:
-        notes.append(
+        lost = max(image.prediction.unmeasured for image in images) > MUCH_UNMEASURED
+        (doubts if lost else notes).append(
             f"The source stops short of the aperture's edge, so phase with periods over "
             f"{period_um:.3g} µm is not measured: wide objects come out hollow."
+            + " This specimen has such objects. Light it up to the edge."
+            * lost
         )
     if np.median([image.skew for image in images]) < THINNER:
         notes.append(
