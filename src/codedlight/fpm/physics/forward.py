@@ -1,13 +1,17 @@
 """The one forward model of Fourier ptychography, and its loss.
 
-    I_f(r) = Σ_m w_m |F⁻¹[P(k) O(k + k_m)](r)|²             over the modes m of frame f
+    I_f(r) = Σ_m w_m |F⁻¹[exp(iφ(k)) (A(k) O(k + k_m) + S_m(k + k_m))](r)|²
     L_f    = c_f Σ_r huber(√(I_f(r) + b_f) − a_f(r); δ_f)
 
-O is the spectrum of a thin specimen, and P the pupil. A *mode* is one plane wave: an LED, or one
-wavelength of it, with the spatial frequency k_m and the brightness w_m. Modes are mutually
-incoherent, so single and multiplexed LEDs are the same case. a_f is the measured amplitude (the
-square root of the intensity), b_f the frame's background, and c_f its weight. huber(e; δ) is e² up
-to |e| = δ and linear beyond. Comparing amplitudes makes shot noise the same in every pixel.
+O is the spectrum of a thin specimen, and P = A exp(iφ) the pupil. A *mode* m of the frame f is one
+plane wave: an LED, or one point or wavelength of it, with the spatial frequency k_m and the
+brightness w_m. Modes are mutually incoherent, so single and multiplexed LEDs are the same case.
+S_m is the mode's *stray field*: light that does not come from this tile of the specimen through
+this aperture. It is zero but for a few frequencies, which ``solvers.stray`` chooses.
+
+a_f is the measured amplitude (the square root of the intensity), b_f the frame's background, and
+c_f its weight. huber(e; δ) is e² up to |e| = δ and linear beyond. Comparing amplitudes makes shot
+noise the same in every pixel.
 
 Spectra are ``fftshift(fft2(specimen, norm="forward"))``. Frequencies are counted in its pixels,
 in (y, x) order. Sample 0 of a frame lies on sample 0 of the specimen.
@@ -29,6 +33,17 @@ from torch.nn.functional import avg_pool2d, pad
 from codedlight.core.arrays import Array
 
 
+class StrayField(NamedTuple):
+    """The values of S that are not zero, sorted by mode."""
+
+    modes: Tensor
+    """(values,)"""
+    frequencies_px: Tensor
+    """(values, yx): whole pixels from the centre of the specimen's spectrum."""
+    values: Tensor
+    """(values,) complex."""
+
+
 class OpticalSystem(NamedTuple):
     """The illumination and the pupil. Modes are sorted by frame."""
 
@@ -42,6 +57,7 @@ class OpticalSystem(NamedTuple):
     """(modes,): the frame that each mode lights."""
     pupil_rad: Tensor
     """(3, y, x): the pupil's phase over the window, then its slopes a pixel along y and x."""
+    stray: StrayField | None = None
 
 
 class Measurements(NamedTuple):
@@ -108,6 +124,14 @@ def pupils(system: OpticalSystem, spectrum_shape: tuple[int, ...]) -> tuple[Tens
     The pupil is evaluated at each mode's exact position, with an edge one pixel soft, so that the
     model is differentiable in the LEDs' positions.
     """
+    aperture, turn, rows, columns = _pupil_parts(system, spectrum_shape)
+    return aperture * turn, rows, columns
+
+
+def _pupil_parts(
+    system: OpticalSystem, spectrum_shape: tuple[int, ...]
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """``pupils``, with A and exp(iφ) apart."""
     corners, shifts = window_corners(system, spectrum_shape)
     height, width = system.pupil_rad.shape[-2:]
     rows = torch.arange(height, device=corners.device)[:, None]
@@ -118,14 +142,26 @@ def pupils(system: OpticalSystem, spectrum_shape: tuple[int, ...]) -> tuple[Tens
     inside = 1 - ((rows - height // 2 - dy) / ry) ** 2 - ((columns - width // 2 - dx) / rx) ** 2
     aperture = (0.5 + inside * (ry * rx).sqrt().detach() / 2).clamp(0, 1)
     phase = system.pupil_rad[0] - dy * system.pupil_rad[1] - dx * system.pupil_rad[2]
-    return aperture * phasor(phase), top + rows, left + columns
+    return aperture, phasor(phase), top + rows, left + columns
+
+
+def stray_places(system: OpticalSystem, stray: StrayField) -> Tensor:
+    """(values,): each one's index in its mode's flattened window, or -1 if it lies outside."""
+    height, width = system.pupil_rad.shape[-2:]
+    y, x = (stray.frequencies_px - system.centres_px.detach().round().long()[stray.modes]).T
+    y, x = y + height // 2, x + width // 2
+    return torch.where((y >= 0) & (y < height) & (x >= 0) & (x < width), y * width + x, -1)
 
 
 def fields(spectrum: Tensor, system: OpticalSystem, shape: tuple[int, int]) -> Tensor:
     """The field that each mode makes on the camera, (..., modes, y, x), up to a phase ramp."""
-    pupil, rows, columns = pupils(system, spectrum.shape)
-    windows = spectrum[..., rows, columns] * pupil
-    return torch.fft.ifft2(windows, s=shape, norm="forward")  # type: ignore[no-any-return]
+    aperture, turn, rows, columns = _pupil_parts(system, spectrum.shape)
+    windows = spectrum[..., rows, columns] * aperture
+    if system.stray is not None:
+        places, stray = stray_places(system, system.stray), turn.new_zeros(turn.shape).flatten(1)
+        values = system.stray.values * (places >= 0)
+        windows = windows + stray.index_put((system.stray.modes, places), values, True).view_as(turn)
+    return torch.fft.ifft2(windows * turn, s=shape, norm="forward")  # type: ignore[no-any-return]
 
 
 def intensities(

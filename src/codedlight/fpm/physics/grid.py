@@ -19,12 +19,13 @@ from torch.nn.functional import pad
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.cpu import LANES, fast_length
-from codedlight.fpm.physics.forward import OpticalSystem, intensities
+from codedlight.fpm.physics.forward import OpticalSystem, StrayField, intensities
 from codedlight.fpm.physics.leds import (
     exposures,
     illumination_na,
     led_brightness,
     pattern_weights,
+    source_widths_na,
     wavefront_rad_per_um2,
 )
 from codedlight.fpm.physics.misfit import predict
@@ -33,6 +34,8 @@ from codedlight.fpm.setup import FpmSetup
 
 SMEAR_LIMIT_PX = 1.0
 """An LED whose bandwidth smears its window by less than this is modelled at one wavelength."""
+STRIP_PX, MOST_STRIPS = 2.0, 5
+"""A wide LED at the aperture's edge is cut into strips this wide, but into no more than so many."""
 FWHM_SIGMAS = 2.355
 """A Gaussian's full width at half maximum."""
 GAUSS_HERMITE = np.array([(-sqrt(3), 1 / 6), (0.0, 2 / 3), (sqrt(3), 1 / 6)])
@@ -63,6 +66,10 @@ class Estimate:
     """(frames,): of the amplitude's noise. A frame's weight in the loss is the inverse."""
     residuals: Array
     """(frames,): the mean squared amplitude residual in the last stage, or NaN if it had none."""
+    stray: StrayField | None = None
+    """With its modes numbered as in ``TileGrid.modes``."""
+    slow_phase: Tensor | None = None
+    """The specimen's unwrapped phase at low resolution, as the ripples of ``solvers.ripples``."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,10 @@ class Modes:
     wavenumbers: Array
     """Relative to the central wavenumber."""
     weights: Array
+    spreads: Array
+    """The mode's angle to the axis over that of its LED's centre."""
+    numbers: Array
+    """Its place among all the modes of the tile."""
 
     @cached_property
     def single_leds(self) -> Array:
@@ -100,11 +111,19 @@ class Modes:
         """For each frame, how far off axis its LEDs lie on average, given (leds, yx) directions."""
         return self.mean_by_frame(np.hypot(*na.T))
 
+    def share_of(self, stray: StrayField) -> StrayField:
+        """The part of an estimate's stray field that these modes have, numbered by their order."""
+        numbers = torch.from_numpy(self.numbers).to(stray.modes.device)
+        kept = torch.isin(stray.modes, numbers)
+        modes = torch.searchsorted(numbers, stray.modes[kept])
+        return StrayField(modes, stray.frequencies_px[kept], stray.values[kept])
+
     def of(self, frames: Array) -> "Modes":
         """Those that light the given, ascending frames, with the frames numbered from zero."""
         kept = np.isin(self.frames, frames)
         renumbered = np.searchsorted(frames, self.frames[kept])
-        return Modes(self.leds[kept], renumbered, self.wavenumbers[kept], self.weights[kept])
+        rest = (self.wavenumbers, self.weights, self.spreads, self.numbers)
+        return Modes(self.leds[kept], renumbered, *(values[kept] for values in rest))
 
 
 @dataclass(frozen=True)
@@ -210,7 +229,8 @@ class TileGrid:
 
     @cached_property
     def modes(self) -> Modes:
-        """Off-axis LEDs with a stated bandwidth count as three wavelengths."""
+        """Steep LEDs with a stated bandwidth count as three wavelengths, and wide ones at the
+        aperture's edge as several points across it."""
         weights = pattern_weights(self.setup) * exposures(self.setup)[:, None]
         frames, leds = np.nonzero(weights)
         sigma = self.setup.optics.bandwidth_nm / self.setup.optics.wavelength_nm[0] / FWHM_SIGMAS
@@ -220,7 +240,24 @@ class TileGrid:
         lit, point = np.nonzero(shares)
         wavenumbers = 1 + sigma * GAUSS_HERMITE[point, 0]
         brightness = weights[frames, leds][lit] * shares[lit, point]
-        return Modes(leds[lit], frames[lit], wavenumbers, brightness)
+        points = self._source_points()
+        counts = np.array([len(spreads) for spreads in points])[leds[lit]]
+        spreads = np.concatenate([points[led] for led in leds[lit]])
+        columns = leds[lit], frames[lit], wavenumbers, brightness / counts
+        leds, frames, wavenumbers, brightness = (np.repeat(values, counts) for values in columns)
+        return Modes(leds, frames, wavenumbers, brightness, spreads, np.arange(len(leds)))
+
+    def _source_points(self) -> list[Array]:
+        """For each LED, the ``Modes.spreads`` of equal strips along the aperture's edge."""
+        widths, angles = source_widths_na(self.setup.leds), np.hypot(*self.stated.na.T)
+        px_per_na = self.px_per_na.mean()
+        from_edge_px = (abs(angles - self.stated.aperture) - widths / 2) * px_per_na
+        counts = np.ceil(widths * px_per_na / STRIP_PX).clip(1, MOST_STRIPS).astype(int)
+        near = (from_edge_px < np.maximum(widths * px_per_na, STRIP_PX)) & (angles > widths)
+        return [
+            1 + ((np.arange(count) + 0.5) / count - 0.5) * width / angle if split else np.ones(1)
+            for count, width, angle, split in zip(counts, widths, angles, near, strict=True)
+        ]
 
     @cached_property
     def pupil_basis(self) -> Tensor:
@@ -236,16 +273,22 @@ class TileGrid:
         """NumPy values in single precision, on the device."""
         return torch.from_numpy(np.asarray(values, np.float32)).to(self.device)
 
+    def edge_distances_px(self, estimate: Estimate, modes: Modes) -> Array:
+        """(modes,): how far outside the aperture each one's direct light falls."""
+        angles = np.hypot(*estimate.na[modes.leds].T) * modes.spreads
+        return np.asarray((angles - estimate.aperture) * self.px_per_na.mean())
+
     def system(self, estimate: Estimate, modes: Modes) -> OpticalSystem:
         """``estimate`` in the forward model's units. Its frames are those of ``modes``."""
         scale, basis = self.px_per_na * modes.wavenumbers[:, None], self.pupil_basis
         gains = estimate.led_gains[modes.leds] + estimate.frame_gains[modes.frames]
         return OpticalSystem(
-            self.tensor(estimate.na[modes.leds] * scale),
+            self.tensor(estimate.na[modes.leds] * scale * modes.spreads[:, None]),
             self.tensor(estimate.aperture * scale),
             self.tensor(modes.weights * np.exp(gains)),
             torch.from_numpy(modes.frames).to(self.device),
             (self.tensor(estimate.pupil_terms) @ basis.flatten(1)).view(basis.shape[1:]),
+            estimate.stray and modes.share_of(estimate.stray),
         )
 
     def camera_frames(
@@ -268,7 +311,8 @@ class TileGrid:
 
     def spectrum_shape(self, na: Array, spare_px: float = 2) -> tuple[int, int]:
         """The smallest grid that holds the windows of LEDs at ``na``, with room to move."""
-        farthest = abs(na).max(axis=0) * self.px_per_na * self.modes.wavenumbers.max() + spare_px
+        widest = abs(na).max(axis=0) + source_widths_na(self.setup.leds).max() / 2
+        farthest = widest * self.px_per_na * self.modes.wavenumbers.max() + spare_px
         y, x = (fast_length(side) for side in 2 * farthest + self.pupil_basis.shape[-2:] + 1)
         return y, x
 

@@ -98,6 +98,14 @@ def radial_na(leds: Leds) -> Array:
     return np.asarray(np.hypot(*illumination_na(leds).T))
 
 
+def source_widths_na(leds: Leds) -> Array:
+    """(leds,): the range of sines that each LED's width spans, towards and away from the axis."""
+    positions = led_positions_mm(leds)
+    distances = np.linalg.norm(positions, axis=1)
+    cosines = positions[:, 2] / distances
+    return np.asarray((leds.size_mm or 0) / distances * cosines ** (1 if leds.dome else 2))
+
+
 def neighbour_distances(points: Array) -> Array:
     """How far each of (count, 2) points is from its nearest neighbour. Infinite for one alone."""
     spots = points @ [1, 1j]

@@ -13,7 +13,7 @@ from codedlight.fpm.physics import forward
 from codedlight.fpm.physics.cpu import LANES
 from codedlight.fpm.physics.cpu.fft import aligned, roots_of_unity, transform
 from codedlight.fpm.physics.cpu.kernel import accumulate_frames
-from codedlight.fpm.physics.forward import Measurements, OpticalSystem
+from codedlight.fpm.physics.forward import Measurements, OpticalSystem, StrayField
 
 FUSED_DEVICES = {"cpu"}
 """The types of device on which the fused kernel runs."""
@@ -29,6 +29,8 @@ class Misfit(NamedTuple):
     radii_px: Tensor
     weights: Tensor
     backgrounds: Tensor
+    stray: Tensor
+    """By the stray field's values."""
 
 
 def misfit(spectrum: Tensor, system: OpticalSystem, measurements: Measurements) -> Misfit:
@@ -39,9 +41,11 @@ def misfit(spectrum: Tensor, system: OpticalSystem, measurements: Measurements) 
     inputs = (spectrum, system.pupil_rad, system.centres_px, system.radii_px, system.weights)
     # Solvers run in inference mode, whose tensors must be copied before autograd may tape them.
     with torch.inference_mode(False), torch.enable_grad():
-        leaves = [tensor.detach().clone().requires_grad_() for tensor in (*inputs, backgrounds)]
-        spectrum, pupil, centres, radii, weights, backgrounds = leaves
-        system = OpticalSystem(centres, radii, weights, system.frames.clone(), pupil)
+        stray = _stray_of(system)
+        leaves = [x.detach().clone().requires_grad_() for x in (*inputs, backgrounds, stray.values)]
+        spectrum, pupil, centres, radii, weights, backgrounds, values = leaves
+        stray = StrayField(stray.modes.clone(), stray.frequencies_px.clone(), values)
+        system = OpticalSystem(centres, radii, weights, system.frames.clone(), pupil, stray)
         taped = Measurements(amplitudes, backgrounds, frame_weights.clone(), thresholds.clone())
         shape = amplitudes.shape[1], amplitudes.shape[2]
         losses = forward.frame_losses(forward.intensities(spectrum, system, shape, binning), taped)
@@ -66,6 +70,12 @@ def fast_fft2(image: Tensor, *, inverse: bool) -> Tensor:
     return torch.fft.ifft2(image, norm="forward") if inverse else torch.fft.fft2(image)  # type: ignore[no-any-return]
 
 
+def _stray_of(system: OpticalSystem) -> StrayField:
+    """The system's stray field, which may have no values."""
+    none = system.frames[:0]
+    return system.stray or StrayField(none, none.view(0, 2), none.to(torch.complex64))
+
+
 def _fused(
     spectrum: Tensor, system: OpticalSystem, measurements: Measurements, predicting: bool
 ) -> tuple[Misfit, Tensor]:
@@ -79,6 +89,12 @@ def _fused(
     sharpness = np.sqrt(radii[:, 0] * radii[:, 1]) / 2
     modes = np.column_stack([shifts.numpy(), 1 / radii, sharpness, system.weights.numpy()])
     starts = np.searchsorted(system.frames.numpy(), np.arange(count + 1))
+    stray = _stray_of(system)
+    strays = (
+        np.searchsorted(stray.modes.numpy(), np.arange(len(modes) + 1)),
+        forward.stray_places(system, stray).numpy(),
+        np.ascontiguousarray(stray.values.numpy(), np.complex64).view(np.float32),
+    )
     slots = int(np.diff(starts).max())
     window, fields = aligned(rows, columns), aligned(slots, height, width)
     scratch = (
@@ -100,6 +116,7 @@ def _fused(
         (len(modes), 5),
         (count, 2),
         (count * predicting, height * width),
+        (2 * len(stray.values),),
     )
     per_frame = measurements.backgrounds, measurements.weights, measurements.huber_thresholds
     outputs = tuple(np.zeros(shape, np.float32) for shape in shapes)
@@ -108,6 +125,7 @@ def _fused(
         np.ascontiguousarray(corners.numpy()),
         np.ascontiguousarray(modes, np.float32),
         starts,
+        strays,
         np.ascontiguousarray(phase, np.float32).reshape(3, -1),
         measurements.amplitudes.contiguous().numpy().reshape(-1, height * width),
         np.column_stack([column.numpy() for column in per_frame]),
@@ -115,8 +133,9 @@ def _fused(
         scratch,
         outputs,
     )
-    by_spectrum, by_pupil, by_mode, totals, predicted = map(torch.from_numpy, outputs)
+    by_spectrum, by_pupil, by_mode, totals, predicted, by_stray = map(torch.from_numpy, outputs)
     by_pupil = by_pupil.view(3, rows, columns)
     gradients = by_pupil, by_mode[:, :2], by_mode[:, 2:4], by_mode[:, 4], totals[:, 1]
-    result = Misfit(totals[:, 0], by_spectrum.view(torch.complex64), *gradients)
+    by_stray = torch.view_as_complex(by_stray.view(-1, 2))
+    result = Misfit(totals[:, 0], by_spectrum.view(torch.complex64), *gradients, by_stray)
     return result, predicted.view(-1, height, width)

@@ -38,6 +38,7 @@ class Hessian:
         corners = window_corners(system, spectrum.shape)[0].tolist()
         self._windows = [(slice(y, y + height), slice(x, x + width)) for y, x in corners]
         off_axis = (system.centres_px / system.radii_px).norm(dim=1).cpu().numpy()
+        self._bright = off_axis < 1
         self._edge_distance_px = abs(off_axis - 1) * self.radius_px
 
         # The unscattered light is a peak that only LEDs near the pupil's edge can tell moving.
@@ -86,17 +87,22 @@ class Hessian:
         peak = self._unscattered * np.exp(-(self._edge_distance_px**2) / 2) / 4
         return np.asarray((edges.cpu().numpy() + peak) * self.mode_curvatures)
 
-    def slow_phase(self, frequencies_px: Tensor) -> Tensor:
-        """For a phase ripple of unit variance on the specimen, at each of these frequencies.
+    def slow_phase(self, down: Tensor, across: Tensor) -> Tensor:
+        """(y, x): for a phase ripple of unit variance, at these frequencies along each axis.
 
-        A slow ripple only shows where it moves light across the pupil's edge. That is why a plain
-        solver takes hundreds of steps over a cell's overall thickness.
+        A slow ripple shows where it moves light across the pupil's edge, and where defocus turns
+        it into contrast.
         """
-        total = float((self._pupil_power * self._rim).sum()) / pi * frequencies_px
-        near = self._edge_distance_px < float(frequencies_px.max()) + 1
+        frequencies = torch.hypot(down[:, None].float(), across.float())
+        total = float((self._pupil_power * self._rim).sum()) / pi * frequencies
+        near = self._edge_distance_px < float(frequencies.max()) + 1
         distance, curvature = (
-            frequencies_px.new_tensor(values[near])[:, None, None]
+            frequencies.new_tensor(values[near])[:, None, None]
             for values in (self._edge_distance_px, self.mode_curvatures)
         )
-        crossing = torch.acos((distance / (frequencies_px + 0.7)).clamp(max=1)) / pi
-        return total + self._unscattered * (curvature * crossing).sum(dim=0)
+        crossing = torch.acos((distance / (frequencies + 0.7)).clamp(max=1)) / pi
+        slopes = self._pupil_slopes.square().sum(dim=0)
+        bend = (float((slopes * self.aperture).sum() / self.aperture.sum()) / 2) ** 0.5
+        contrast = (bend / self.radius_px * frequencies**2).clamp(max=0.7) ** 2
+        bright = 2 * float(self.mode_curvatures[self._bright].sum()) * contrast
+        return total + self._unscattered * ((curvature * crossing).sum(dim=0) + bright)

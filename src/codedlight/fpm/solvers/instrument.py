@@ -214,7 +214,7 @@ class InstrumentSteps:
                 by_terms = self.grid.pupil_basis.flatten(1) @ fit.pupil_rad.flatten()
                 return by_terms.cpu().numpy().astype(float)
             case "na":
-                by_mode = fit.centres_px.cpu().numpy() * scale
+                by_mode = fit.centres_px.cpu().numpy() * scale * self.modes.spreads[:, None]
                 return np.column_stack([self._sum_by_led(by) for by in by_mode.T]).ravel()
             case "aperture":
                 return np.array([(fit.radii_px.cpu().numpy() * scale).sum()])

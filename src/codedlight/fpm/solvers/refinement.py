@@ -14,6 +14,8 @@ All frames are fitted at once, on amplitudes, as in the global second-order meth
 Opt. Express 23, 33214 (2015), doi:10.1364/OE.23.033214. The slow phase is our own.
 """
 
+from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
+from codedlight.fpm.solvers.stray import StraySteps
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -34,12 +36,6 @@ from codedlight.fpm.solvers.instrument import Free, InstrumentSteps
 from codedlight.fpm.solvers.regularisers import RegulariserFactory, Wiener
 from codedlight.fpm.solvers.tile import Tile
 
-SLOW_BAND = 0.5
-"""ψ holds frequencies up to this share of the pupil's radius."""
-SLOW_PRECISION = 2e3
-"""Of the prior on one of ψ's ripples, per square of its frequency in pixels."""
-SHADED_PRECISION = 6e4
-"""The same where frames have shading of their own, which looks like slow phase."""
 LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
 DAMPING = 0.3
@@ -62,6 +58,7 @@ class Stage:
     edge_px: float = 0.0
     """Leave out LEDs this near the pupil's edge, whose frames swing with the least misplacement."""
     slow_phase: bool = False
+    stray: float = 0.0
     wiener: bool = False
     """Damp frequencies weaker than their noise. Needs the residuals of an earlier stage."""
     tv_weight: float = 0.0
@@ -70,42 +67,6 @@ class Stage:
     """The Huber threshold over the noise. The default is least squares, and a small one is L1."""
     reweight: bool = False
     """Afterwards, weigh each frame by its own residual rather than by the typical one."""
-
-
-class _SlowPhase:
-    """ψ: periodic ripples, in a Hartley basis along each axis, plus the wavefront's curvature."""
-
-    def __init__(self, tile: Tile, hessian: Hessian, shape: tuple[int, int]) -> None:
-        grid = tile.grid
-        orders = [np.arange(-n, n + 1) for n in (hessian.radii_px * SLOW_BAND).astype(int)]
-        angles = [
-            2 * pi * np.outer(np.arange(s), o) / s for s, o in zip(shape, orders, strict=True)
-        ]
-        self.down, self.across = (grid.tensor(np.cos(a) + np.sin(a)) for a in angles)
-        stretch = hessian.radius_px / hessian.radii_px
-        frequencies = grid.tensor(np.hypot(orders[0][:, None] * stretch[0], orders[1] * stretch[1]))
-        self.precision = (SHADED_PRECISION if tile.shaded else SLOW_PRECISION) * frequencies**2
-        self.scaling = (hessian.slow_phase(frequencies) + self.precision + 1).rsqrt()
-        self.scaling *= frequencies > 0
-        self.wavefront = grid.wavefront_rad(shape)
-        as_ripples = self.down.T @ self.wavefront @ self.across / self.wavefront.numel()
-        curvature = (as_ripples / self.scaling.clamp(min=1e-20))[frequencies > 0].square().sum()
-        known = grid.setup.leds.wavefront_curvature is not None
-        self.wavefront_scaling = 0.0 if known else float(curvature + 1) ** -0.5
-        self.size = self.scaling.numel() + 1
-
-    def moved(self, steps: Tensor) -> tuple[Tensor, Tensor, float]:
-        """exp(iψ), the ripples' amplitudes, and the change of the wavefront's curvature."""
-        ripples = steps[:-1].view_as(self.scaling) * self.scaling
-        change = float(steps[-1]) * self.wavefront_scaling
-        phase = torch.addmm(self.wavefront, self.down @ ripples, self.across.T, beta=change)
-        return phasor(phase), ripples, change
-
-    def gradient(self, by_phase: Tensor, ripples: Tensor) -> Tensor:
-        """By the steps, from the loss's gradient by ψ (y, x)."""
-        by_ripples = self.down.T @ by_phase @ self.across + self.precision * ripples
-        by_wavefront = by_phase.flatten() @ self.wavefront.flatten() * self.wavefront_scaling
-        return torch.cat([(by_ripples * self.scaling).flatten(), by_wavefront[None]])
 
 
 class _Objective:
@@ -147,11 +108,13 @@ class _Objective:
         if self.regularisers:
             diagonal += reduce(torch.add, (each.curvature for each in self.regularisers))
         self.scaling = diagonal.rsqrt()[..., None].expand(-1, -1, 2).flatten()
-        self.slow = _SlowPhase(tile, hessian, shape) if stage.slow_phase else None
+        self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
+        self.stray = StraySteps(tile, estimate, frames, modes, hessian, stage.stray) if stage.stray else None
         self.instrument = InstrumentSteps(
             tile, start, frames, modes, stage.free, hessian, self.frame_weights
         )
-        self.sizes = [len(self.scaling), self.slow.size if self.slow else 0, self.instrument.size]
+        parts = self.slow, self.stray, self.instrument
+        self.sizes = [len(self.scaling), *(part.size if part else 0 for part in parts)]
 
     def _hessian(self, signals: Array) -> Hessian:
         """A mode counts by its rough share of its frame's light, which falls steeply with angle."""
@@ -166,7 +129,7 @@ class _Objective:
         return Hessian(start.spectrum, system, curvatures)
 
     def __call__(self, steps: Tensor) -> tuple[float, Tensor]:
-        spectrum_steps, slow_steps, instrument_steps = steps.split(self.sizes)
+        spectrum_steps, slow_steps, stray_steps, instrument_steps = steps.split(self.sizes)
         trial, loss = self.instrument.moved(instrument_steps.cpu().numpy())
         moved_px = abs(trial.na - self.start.na)[self.modes.leds] * self.grid.px_per_na
         if not moved_px.max() < self.spare_px - 0.5 or not np.isfinite(loss):
@@ -180,10 +143,16 @@ class _Objective:
             factor /= spectrum.numel()
             specimen = fast_fft2(spectrum, inverse=True).mul_(factor)
             spectrum = fast_fft2(specimen, inverse=False)
-            trial = replace(trial, wavefront_curvature=trial.wavefront_curvature + change)
-            loss += float((self.slow.precision * ripples**2).sum()) / 2
+            curvature = trial.wavefront_curvature + change
+            trial = replace(trial, wavefront_curvature=curvature, slow_phase=self.slow.start + ripples)
+            cost, by_ripples = self.slow.prior(ripples)
+            loss += cost
 
-        system = self.grid.system(trial, self.modes)
+        system = self.grid.system(replace(trial, stray=None) if self.stray else trial, self.modes)
+        if self.stray:
+            stray, cost = self.stray.moved(stray_steps)
+            system, loss = system._replace(stray=stray), loss + cost
+            trial = replace(trial, stray=self.stray.stored(stray))
         backgrounds = self.grid.tensor(trial.backgrounds)
         fit = misfit(spectrum, system, self.measurements._replace(backgrounds=backgrounds))
         losses = fit.losses.cpu().numpy().astype(float)
@@ -196,14 +165,15 @@ class _Objective:
         if self.slow:
             by_specimen = fast_fft2(by_spectrum, inverse=True)
             by_phase = by_specimen.imag * specimen.real - by_specimen.real * specimen.imag
-            by_slow = self.slow.gradient(by_phase, ripples)
+            by_slow = self.slow.gradient(by_phase, by_ripples)
             by_spectrum = fast_fft2(by_specimen.mul_(factor.conj_physical_()), inverse=False)
         if loss < self.least_loss:
             self.least_loss = loss
             self.best = replace(trial, spectrum=spectrum, residuals=losses / self.frame_weights)
         by_spectrum = by_spectrum.view(torch.float32).flatten() * self.scaling
         by_instrument = self.grid.tensor(self.instrument.gradient(trial, system, fit))
-        return float(loss), torch.cat([by_spectrum, by_slow, by_instrument])
+        by_stray = self.stray.gradient(stray, fit.stray) if self.stray else stray_steps
+        return float(loss), torch.cat([by_spectrum, by_slow, by_stray, by_instrument])
 
 
 def refine(

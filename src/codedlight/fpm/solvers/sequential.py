@@ -16,7 +16,7 @@ from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.sampling import FOCUS_STEPS_EACH_WAY, focus_step_um
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
-from codedlight.fpm.solvers.shading import with_predicted_shading
+from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.tile import Tile
 
 BRIGHT_FIELD, INNER = 0.92, 1.5
@@ -57,14 +57,14 @@ PLANS: dict[Quality, list[Stage]] = {
 
 def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
     """Run the plan from ``estimate``, or else from the tile's initial one."""
-    estimate = estimate or tile.initial
+    estimate = estimate or with_refraction(tile, tile.initial)
     for stage in plan if tile.usable.any() else ():
         frames = _frames_within(tile, estimate, stage.na_limit)
         leds = tile.grid.modes.single_leds[frames]
         from_edge = abs(np.hypot(*estimate.na[leds].T) - estimate.aperture)
         clear = (leds < 0) | (from_edge * tile.grid.px_per_na.min() >= stage.edge_px)
         frames = frames[clear] if clear.any() else frames
-        estimate = refine(with_predicted_shading(tile, estimate), estimate, frames, stage)
+        estimate = refine(tile, estimate, frames, stage)
     return estimate
 
 

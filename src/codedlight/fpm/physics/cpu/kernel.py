@@ -61,6 +61,18 @@ def _through_pupil(
 
 
 @compiled
+def _add_stray(places: Array, values: Array, mode_pupil: Array, window: Array) -> None:
+    """Add one mode's stray field to its window. A negative place lies outside."""
+    width = window.shape[1] // 2
+    for j in range(len(places)):
+        i = places[j]
+        if i >= 0:
+            re, im, cos, sin = values[2 * j], values[2 * j + 1], mode_pupil[0, i], mode_pupil[1, i]
+            window[i // width, 2 * (i % width)] += re * cos - im * sin
+            window[i // width, 2 * (i % width) + 1] += re * sin + im * cos
+
+
+@compiled
 def _back_through_pupil(
     spectrum: Array,
     corner: Array,
@@ -71,6 +83,9 @@ def _back_through_pupil(
     spectrum_gradient: Array,
     pupil_gradient: Array,
     mode_gradient: Array,
+    places: Array,
+    stray: Array,
+    stray_gradient: Array,
 ) -> None:
     """Add one mode's share to each gradient.
 
@@ -108,6 +123,13 @@ def _back_through_pupil(
             re, im = window[y, 2 * x] * passed, window[y, 2 * x + 1] * passed
             row[2 * x], row[2 * x + 1] = row[2 * x] + re, row[2 * x + 1] - im
     by_phase = mode_pupil[0]
+    for j in range(len(places)):
+        i = places[j]
+        if i >= 0:
+            re, im = window[i // width, 2 * (i % width)], window[i // width, 2 * (i % width) + 1]
+            by_weight += re * stray[2 * j] - im * stray[2 * j + 1]
+            by_phase[i] -= re * stray[2 * j + 1] + im * stray[2 * j]
+            stray_gradient[2 * j], stray_gradient[2 * j + 1] = weight * re, -weight * im
     for i in range(height * width):
         by_y -= by_phase[i] * pupil[1, i]
         by_x -= by_phase[i] * pupil[2, i]
@@ -165,6 +187,7 @@ def accumulate_frames(
     corners: Array,
     modes: Array,
     starts: Array,
+    strays: tuple[Array, Array, Array],
     pupil: Array,
     amplitudes: Array,
     frames: Array,
@@ -176,11 +199,13 @@ def accumulate_frames(
 
     ``modes`` rows are (dy, dx, 1/ry, 1/rx, edge sharpness, weight), and ``frames`` rows are
     (background, weight, Huber threshold). If ``predicted`` is not empty, it is filled with the
-    intensities and no loss is taken.
+    intensities and no loss is taken. ``strays`` holds where each mode's stray values begin, their
+    places in its window, and the values.
     """
     twiddles_y, twiddles_x, work, window, window_floats, outward, inward = scratch[:7]
     fields, field_floats, pupils, image = scratch[7:]
-    spectrum_gradient, pupil_gradient, mode_gradients, totals, predicted = outputs
+    spectrum_gradient, pupil_gradient, mode_gradients, totals, predicted, stray_gradient = outputs
+    stray_starts, places, stray = strays
     inverse = np.bool_(True)  # The way back carries conjugates, so it has the same sign.
     for frame in range(len(frames)):
         first, count = starts[frame], starts[frame + 1] - starts[frame]
@@ -189,6 +214,8 @@ def accumulate_frames(
         for slot in range(count):
             m = first + slot
             _through_pupil(spectrum, corners[m], modes[m], pupil, pupils[slot], window_floats)
+            low, high = stray_starts[m], stray_starts[m + 1]
+            _add_stray(places[low:high], stray[2 * low :], pupils[slot], window_floats)
             transform_columns(window, outward, twiddles_y, work, inverse)
             transform_columns(outward, fields[slot], twiddles_x, work, inverse)
             field, weight = field_floats[slot], modes[m, 5]
@@ -213,6 +240,7 @@ def accumulate_frames(
                 field[2 * i + 1] *= -factor
             transform_columns(fields[slot], inward, twiddles_y, work, inverse)
             transform_columns(inward, window, twiddles_x, work, inverse)
+            low, high = stray_starts[m], stray_starts[m + 1]
             _back_through_pupil(
                 spectrum,
                 corners[m],
@@ -223,4 +251,7 @@ def accumulate_frames(
                 spectrum_gradient,
                 pupil_gradient,
                 mode_gradients[m],
+                places[low:high],
+                stray[2 * low :],
+                stray_gradient[2 * low :],
             )

@@ -1,0 +1,57 @@
+"""A first guess at the slow phase, from where the specimen bends light across the aperture's edge.
+
+    I_f(r) − I⁰_f(r) ≈ v_f · ∇φ(r) / 2π,    v_f = Σ_m w_m u_m / (|d_m| + δ)
+
+A slope of the phase φ tilts the light, which brightens the frames of LEDs on one side and dims
+those on the other. I⁰ is the frame without it. Mode m has the brightness w_m and the unit direction
+u_m, and lies d_m from the edge. The guess is rough in size but right in sign, which a fit from a
+flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
+"""
+
+import numpy as np
+import torch
+
+from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.solvers.ripples import Ripples
+from codedlight.fpm.solvers.slow_phase import with_ripples
+from codedlight.fpm.solvers.tile import Tile
+
+EDGE_WIDTH = 0.05
+"""δ, in apertures: about the spread of angles that diffraction gives a cell's light."""
+GAIN = 2.5
+REACH = 0.18
+"""LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
+BAND = (1.2, 0.25)
+"""The guess leaves out waves of fewer periods a tile, which vignetting makes too, and those above
+this share of the pupil's radius, which the fit finds by itself."""
+
+
+def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
+    """An estimate of no phase, with the phase that the frames at the edge suggest."""
+    grid, modes = tile.grid, tile.grid.modes
+    radius_px = estimate.aperture * grid.px_per_na.mean()
+    distances = grid.edge_distances_px(estimate, modes) / radius_px
+    usable = tile.usable[modes.frames] & (abs(distances) < 0.5)
+    near = usable & (abs(distances) < abs(distances)[usable].min(initial=1) + REACH)
+    na = estimate.na[modes.leds]
+    gains = modes.weights * np.exp(estimate.led_gains[modes.leds]) * near
+    gains *= np.where(distances > 0, 0.5, 1) / (abs(distances) + EDGE_WIDTH)  # Dark on one side.
+    directions = na / np.hypot(*na.T)[:, None].clip(min=1e-9)
+    responses = np.column_stack([modes.sum_by_frame(gains * along) for along in directions.T])
+    sizes = np.hypot(*responses.T)
+    frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
+    if len(frames) < 2:
+        return estimate
+    measured = tile.measured(frames)
+    changes = (measured.square() - tile.predicted(estimate, frames).square()) * (measured >= 0)
+    changes -= changes.flatten(1).median(dim=1).values[:, None, None]
+    inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]
+    slopes = changes.new_zeros(2, *grid.shape)  # In apertures.
+    slopes[:, *grid.unpadded] = torch.tensordot(grid.tensor(inverse), changes, 1)
+
+    # A derivative turns the ripple of order j into that of order −j, times 2π j.
+    basis, (radius_y, radius_x) = Ripples(grid), grid.pupil_radii_px.tolist()
+    down, across = basis.adjoint(slopes) / slopes[0].numel()
+    y, x = basis.orders[0][:, None] / radius_y, basis.orders[1] / radius_x
+    ripples = (y * down.flip(0) + x * across.flip(1)) / (y**2 + x**2 + (BAND[0] / radius_px) ** 2)
+    return with_ripples(grid, estimate, GAIN * ripples * torch.exp(-((basis.frequencies / BAND[1]) ** 2)))

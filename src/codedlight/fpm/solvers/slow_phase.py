@@ -1,0 +1,132 @@
+"""The slowly varying phase ψ as an unknown of its own, with what is true of specimens.
+
+    o ← o exp(iψ),    prior = Σ_r T s log(1 + |∇φ| / s) + G φ² / (φ² + g²) + B min(φ, 0)² / 2
+
+Frames show slow phase only where it moves light across the aperture's edge, so plain steps in the
+spectrum take hundreds of iterations over a cell's thickness. ψ lets the solver take them at full
+pace. φ is the unwrapped phase at low resolution, over the level of the bare glass, and r counts
+squares of the side λ / NA. The three terms say that most of a slide is flat, that glass is at one
+level, and that specimens are thicker than their medium. The first two level off, so they pull on
+clouds and hardly on cells. All yield where the frames speak. The prior is our own.
+"""
+
+from dataclasses import replace
+from math import pi
+
+import torch
+from torch import Tensor
+
+from codedlight.fpm.physics.forward import phasor, radial_frequency, resized
+from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.misfit import fast_fft2
+from codedlight.fpm.solvers.hessian import Hessian
+from codedlight.fpm.solvers.ripples import SLOW_BAND, Ripples
+
+FLATNESS, STEEP_SLOPE, LEAST_SLOPE = 40.0, 0.3, 0.017
+"""T, s in radians over λ / NA, and the slope below which |∇φ| is rounded off."""
+GLASS, GLASS_RAD = 10.0, 0.07
+"""G and g."""
+THINNER = 500.0
+"""B."""
+PAD_WEIGHT = 0.1
+"""The prior's weight in the pad, where opposite edges of the tile must meet."""
+OPAQUE = 0.15
+"""Where the amplitude is below this, there is too little light to have a phase."""
+PRIOR_CURVATURE_SHARE = 0.3
+"""About this share of a tile lies where the prior curves, and not where it has levelled off."""
+BLUR = 0.4
+"""φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
+
+
+def glass_level(phase: Tensor) -> float:
+    """The commonest phase: the middle of the narrowest range that holds a quarter of it."""
+    ordered = phase.flatten().sort().values
+    quarter = max(1, len(ordered) // 4)
+    first = int((ordered[quarter:] - ordered[:-quarter]).argmin())
+    return float(ordered[first + quarter // 2])
+
+
+def _blur(frequencies: Tensor) -> Tensor:
+    return torch.exp(-((frequencies / (BLUR * SLOW_BAND)) ** 2) / 2)
+
+
+def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
+    """φ before its level is removed, on the coarse grid, and the ripples brought up to date.
+
+    ``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps.
+    """
+    basis, shape = Ripples(grid), estimate.spectrum.shape
+    ripples = estimate.slow_phase
+    ripples = torch.zeros_like(basis.frequencies) if ripples is None else ripples
+    known = basis.image(ripples, shape) + estimate.wavefront_curvature * grid.wavefront_rad(shape)
+    specimen = fast_fft2(estimate.spectrum, inverse=True).mul_(phasor(-known))
+    spectrum = resized(fast_fft2(specimen, inverse=False), basis.coarse_shape) / specimen.numel()
+    spectrum *= _blur(radial_frequency(spectrum.shape, grid.pupil_radii_px, grid.device))
+    field = torch.fft.ifft2(torch.fft.ifftshift(spectrum), norm="forward")
+    light = field.abs().square()
+    rest = field.angle() * light / (light + OPAQUE**2)
+    phase = basis.image(ripples * _blur(basis.frequencies), basis.coarse_shape) + rest
+    return phase, ripples + basis.adjoint(rest) / rest.numel()
+
+
+def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimate:
+    """The estimate with this slow phase added to its specimen."""
+    specimen = fast_fft2(estimate.spectrum, inverse=True)
+    specimen *= phasor(Ripples(grid).image(ripples, specimen.shape)) / specimen.numel()
+    total = ripples if estimate.slow_phase is None else estimate.slow_phase + ripples
+    return replace(estimate, spectrum=fast_fft2(specimen, inverse=False), slow_phase=total)
+
+
+class SlowPhaseSteps:
+    """Scaled steps in ψ's ripples, and last a step in the wavefront's curvature if it is unknown."""
+
+    def __init__(self, grid: TileGrid, start: Estimate, hessian: Hessian) -> None:
+        self.basis, self.shape = Ripples(grid), start.spectrum.shape
+        frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
+        self.phase, self.start = unwrapped(grid, start)
+        inside = grid.unpadded_on(coarse)
+        self.phase -= glass_level(self.phase[inside])
+        self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
+        self.weights = torch.full_like(self.phase, PAD_WEIGHT)
+        self.weights[inside] = 1
+        self.weights *= cells / self.weights.numel()
+        self.samples_a_cell = (coarse / grid.pupil_radii_px).tolist()
+
+        prior = FLATNESS / LEAST_SLOPE * (2 * pi * frequencies) ** 2 + 2 * GLASS / GLASS_RAD**2
+        prior = PRIOR_CURVATURE_SHARE * cells * (prior + THINNER) * self.blur**2
+        self.scaling = (hessian.slow_phase(*self.basis.orders) + prior).rsqrt()
+        self.wavefront = grid.wavefront_rad(self.shape)
+        as_ripples = self.basis.adjoint(self.wavefront) / self.wavefront.numel()
+        curvature = float((as_ripples / self.scaling)[frequencies > 0].square().sum())
+        known = grid.setup.leds.wavefront_curvature is not None
+        self.wavefront_scaling = 0.0 if known else (curvature + 1) ** -0.5
+        self.size = self.scaling.numel() + 1
+
+    def moved(self, steps: Tensor) -> tuple[Tensor, Tensor, float]:
+        """exp(iψ), the change of the ripples, and that of the wavefront's curvature."""
+        ripples = steps[:-1].view_as(self.scaling) * self.scaling
+        change = float(steps[-1]) * self.wavefront_scaling
+        phase = self.basis.image(ripples, self.shape).add_(self.wavefront, alpha=change)
+        return phasor(phase), ripples, change
+
+    def prior(self, ripples: Tensor) -> tuple[float, Tensor]:
+        """Its loss after this change of the ripples, and the gradient by them."""
+        phase = self.phase + self.basis.image(ripples * self.blur, self.phase.shape)
+        per_y, per_x = self.samples_a_cell
+        down, across = (phase.roll(-1, 0) - phase) * per_y, (phase.roll(-1, 1) - phase) * per_x
+        slope = (down**2 + across**2 + LEAST_SLOPE**2).sqrt()
+        below, well = phase.clamp(max=0), GLASS_RAD**2 / (phase**2 + GLASS_RAD**2)
+        loss = FLATNESS * STEEP_SLOPE * (slope / STEEP_SLOPE).log1p()
+        loss += THINNER / 2 * below**2 - GLASS * well
+        pull = self.weights * FLATNESS / (slope * (1 + slope / STEEP_SLOPE))
+        down, across = down * pull * per_y, across * pull * per_x
+        gradient = self.weights * (THINNER * below + 2 * GLASS / GLASS_RAD**2 * phase * well**2)
+        gradient += down.roll(1, 0) - down + across.roll(1, 1) - across
+        total = (loss * self.weights).sum(dtype=torch.float32)
+        return float(total), self.basis.adjoint(gradient) * self.blur
+
+    def gradient(self, by_phase: Tensor, by_ripples: Tensor) -> Tensor:
+        """By the steps, from the misfit's gradient by ψ (y, x) and the prior's by the ripples."""
+        by_ripples = self.basis.adjoint(by_phase) + by_ripples
+        by_wavefront = by_phase.flatten() @ self.wavefront.flatten() * self.wavefront_scaling
+        return torch.cat([(by_ripples * self.scaling).flatten(), by_wavefront[None]])
