@@ -34,7 +34,7 @@ OPAQUE = 0.15
 """Where the amplitude is below this, there is too little light to have a phase."""
 PRIOR_CURVATURE_SHARE = 0.3
 """About this share of a tile lies where the prior curves, and not where it has levelled off."""
-BLUR = 0.4
+BLUR = 0.8
 """φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
 
 

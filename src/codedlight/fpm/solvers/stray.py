@@ -45,11 +45,16 @@ LEAST_EVIDENCE = 0.5
 """A value is left at zero if its prior variance is below this share of its noise's."""
 
 
-def _patch_medians(residuals: Tensor) -> Tensor:
-    """(frames, PATCHES, PATCHES)"""
+def _broad_mismatch(residuals: Tensor) -> tuple[Tensor, Tensor]:
+    """(frames,): the squares of each residual's overall level, and of its change across the tile.
+
+    A patch counts only as far as nearly all of it is off in one direction, which cells never are.
+    """
     blocks = adaptive_avg_pool2d(residuals, 4 * PATCHES).unflatten(1, (-1, 4)).unflatten(3, (-1, 4))
-    ordered = blocks.transpose(2, 3).flatten(3).sort(dim=3).values
-    return ordered[..., 2].clamp(min=0) + ordered[..., -3].clamp(max=0)
+    levels = blocks.flatten(1).median(dim=1).values
+    ordered = blocks.transpose(2, 3).flatten(3).sort(dim=3).values - levels[:, None, None, None]
+    patches = ordered[..., 2].clamp(min=0) + ordered[..., -3].clamp(max=0)
+    return levels**2, patches.square().mean(dim=(1, 2))
 
 
 def _shading_power(residuals: Tensor, radii: Tensor, band_px: float) -> Tensor:
@@ -85,8 +90,8 @@ class StraySteps:
         measured = tile.measured(frames[rows])
         residuals = measured - tile.predicted(replace(estimate, stray=None), frames[rows])
         residuals *= measured >= 0
-        patches = _patch_medians(residuals)
-        mismatches = XS * patches.square().mean(dim=(1, 2))
+        levels, mismatches = _broad_mismatch(residuals)
+        mismatches *= XS
 
         system = grid.system(replace(estimate, stray=None, frame_gains=estimate.frame_gains[frames]), modes)
         brightness = system.weights.new_zeros(len(frames)).index_add(0, system.frames, system.weights)
@@ -104,10 +109,12 @@ class StraySteps:
 
         ramp = (1 + radii**2) ** -2
         broad = share * mismatches[:, None, None] * ramp / ramp.sum()
+        broad[:, *reaches] += levels
         direct = grid.direct_light(estimate)[frames[rows]]
         clear = (modes.sum_by_frame(abs(distances) < CLEARLY_INSIDE * radius_px)[rows] == 0) & (direct > 0)
-        if clear.any():
+        if clear.sum() > 1:
             relative = residuals[clear] / grid.tensor(direct[clear] ** 0.5)[:, None, None]
+            relative = (relative - relative.mean(dim=0)) / (1 - 1 / len(relative)) ** 0.5
             shading = _shading_power(grid.padded(relative), radii, SHADING_BAND * radius_px)
             broad += SH * grid.tensor(direct)[:, None, None] * shading
         own = system.weights[near][leads]
@@ -118,6 +125,11 @@ class StraySteps:
         self.precision = 1 / variances[mode, down, across]
         self.scaling = (curvatures[mode] + self.precision).rsqrt()
         self.size = 2 * len(mode)
+        shaded = torch.zeros(len(near), dtype=torch.bool, device=grid.device)
+        shaded[leads[clear]] = True
+        self._shading = (shaded[mode] & (radii[down, across] < SHADING_BAND * radius_px)).nonzero()[:, 0]
+        _, self._groups, counts = (down * len(x) + across)[self._shading].unique(return_inverse=True, return_counts=True)
+        self._shares = 1 / counts
 
         dense = torch.zeros(len(distances), *box, dtype=torch.complex64, device=grid.device)
         if estimate.stray is not None:
@@ -127,15 +139,22 @@ class StraySteps:
         chosen = torch.from_numpy(near).to(grid.device)[mode]
         self.start = StrayField(chosen, torch.stack([y[down], x[across]], 1), dense[chosen, down, across])
 
+    def _without_common(self, values: Tensor) -> Tensor:
+        """Shading that all frames share is the specimen's. This projection is its own adjoint."""
+        own = values[self._shading]
+        means = own.new_zeros(len(self._shares)).index_add_(0, self._groups, own) * self._shares
+        return values.index_put((self._shading,), own - means[self._groups])
+
     def moved(self, steps: Tensor) -> tuple[StrayField, float]:
         """S after the steps, and its prior's loss."""
-        values = self.start.values + torch.view_as_complex(steps.clone().view(-1, 2)) * self.scaling
+        change = torch.view_as_complex(steps.clone().view(-1, 2)) * self.scaling
+        values = self.start.values + self._without_common(change)
         loss = float((values.real**2 + values.imag**2) @ self.precision) / 2
         return self.start._replace(values=values), loss
 
     def gradient(self, stray: StrayField, by_values: Tensor) -> Tensor:
         """By the steps, from the misfit's gradient by the values."""
-        return torch.view_as_real((by_values + stray.values * self.precision) * self.scaling).flatten()
+        return torch.view_as_real(self._without_common(by_values + stray.values * self.precision) * self.scaling).flatten()
 
     def stored(self, stray: StrayField) -> StrayField:
         """With its modes numbered as an ``Estimate`` has them."""
