@@ -35,7 +35,7 @@ from codedlight.fpm.solvers.regularisers import (
     mean_gradient,
     texture_power,
 )
-from codedlight.fpm.solvers.tile import LEAST_BACKGROUND, Tile
+from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, LEAST_BACKGROUND, Tile
 
 MODEL_ERROR = 0.035
 """The share of a frame's contrast that no thin specimen explains on a real instrument."""
@@ -84,6 +84,7 @@ def with_frame_levels(tile: Tile) -> Tile:
     raised = frames.to(grid.device) + grid.tensor(offsets)[:, None, None]
     inner.copy_(torch.where(inner < 0, inner, raised.clamp_(min=0).sqrt_()))
     gains, lit = np.zeros(len(direct)), direct > 0
+    lit &= grid.direct_light(initial, CLEAR_OF_EDGE_PX) > direct / 2
     if lit.any():
         gains[lit] = np.log(signals[lit] / direct[lit])
         gains[lit] -= np.average(gains[lit], weights=direct[lit])

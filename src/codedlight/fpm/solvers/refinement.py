@@ -102,13 +102,14 @@ class _Objective:
         )
 
         hessian = self._hessian(tile.mean_intensities[frames])
+        self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
+        self.detail = self.slow.detail if self.slow else start.spectrum
         factories = [Wiener, *regularisers] if stage.wiener else regularisers
-        self.regularisers = [make(start.spectrum, hessian) for make in factories]
+        self.regularisers = [make(self.detail, hessian) for make in factories]
         diagonal = hessian.spectrum + DAMPING * float(hessian.mode_curvatures.min())
         if self.regularisers:
             diagonal += reduce(torch.add, (each.curvature for each in self.regularisers))
         self.scaling = diagonal.rsqrt()[..., None].expand(-1, -1, 2).flatten()
-        self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
         self.stray = StraySteps(tile, estimate, frames, modes, hessian, stage.stray) if stage.stray else None
         self.instrument = InstrumentSteps(
             tile, start, frames, modes, stage.free, hessian, self.frame_weights
@@ -134,9 +135,9 @@ class _Objective:
         moved_px = abs(trial.na - self.start.na)[self.modes.leds] * self.grid.px_per_na
         if not moved_px.max() < self.spare_px - 0.5 or not np.isfinite(loss):
             return np.inf, steps
-        flat = torch.view_as_real(trial.spectrum).flatten()
+        flat = torch.view_as_real(self.detail).flatten()
         flat = torch.addcmul(flat, spectrum_steps, self.scaling)
-        spectrum = flat.view(torch.complex64).view(trial.spectrum.shape)
+        spectrum = detail = flat.view(torch.complex64).view(trial.spectrum.shape)
         if self.slow:
             # The spectrum is not unshifted, since a chequered sign passes through the product.
             factor, ripples, change = self.slow.moved(slow_steps)
@@ -158,15 +159,15 @@ class _Objective:
         losses = fit.losses.cpu().numpy().astype(float)
         loss += losses.sum()
         by_spectrum, by_slow = fit.spectrum, slow_steps
-        if self.regularisers:
-            costs, gradients = zip(*(each(spectrum) for each in self.regularisers), strict=True)
-            loss += sum(costs)
-            by_spectrum += reduce(torch.add, gradients)
         if self.slow:
             by_specimen = fast_fft2(by_spectrum, inverse=True)
             by_phase = by_specimen.imag * specimen.real - by_specimen.real * specimen.imag
             by_slow = self.slow.gradient(by_phase, by_ripples)
             by_spectrum = fast_fft2(by_specimen.mul_(factor.conj_physical_()), inverse=False)
+        if self.regularisers:
+            costs, gradients = zip(*(each(detail) for each in self.regularisers), strict=True)
+            loss += sum(costs)
+            by_spectrum += reduce(torch.add, gradients)
         if loss < self.least_loss:
             self.least_loss = loss
             self.best = replace(trial, spectrum=spectrum, residuals=losses / self.frame_weights)

@@ -18,7 +18,7 @@ from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.05
 """δ, in apertures: about the spread of angles that diffraction gives a cell's light."""
-GAIN = 2.5
+GAIN, GLOW = 2.5, 1.5
 REACH = 0.18
 """LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
 BAND = (1.2, 0.25)
@@ -42,16 +42,23 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
     if len(frames) < 2:
         return estimate
-    measured = tile.measured(frames)
-    changes = (measured.square() - tile.predicted(estimate, frames).square()) * (measured >= 0)
+    measured, predicted = tile.measured(frames), tile.predicted(estimate, frames)
+    changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= changes.flatten(1).median(dim=1).values[:, None, None]
     inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]
-    slopes = changes.new_zeros(2, *grid.shape)  # In apertures.
-    slopes[:, *grid.unpadded] = torch.tensordot(grid.tensor(inverse), changes, 1)
+    maps = changes.new_zeros(3, *grid.shape)
+    maps[:2, *grid.unpadded] = torch.tensordot(grid.tensor(inverse), changes, 1)
+    dark = grid.direct_light(estimate)[frames] == 0
+    if dark.any():
+        brightness = modes.sum_by_frame(modes.weights * near / (1 + distances / EDGE_WIDTH))[frames]
+        glow = changes[dark].sum(dim=0).clamp_(min=0).div_(float(brightness[dark].sum())).sqrt_()
+        maps[2, *grid.unpadded] = glow - glow.median()
 
     # A derivative turns the ripple of order j into that of order −j, times 2π j.
     basis, (radius_y, radius_x) = Ripples(grid), grid.pupil_radii_px.tolist()
-    down, across = basis.adjoint(slopes) / slopes[0].numel()
+    band = torch.exp(-((basis.frequencies / BAND[1]) ** 2))
+    down, across, glow = basis.adjoint(maps) * band / maps[0].numel()
     y, x = basis.orders[0][:, None] / radius_y, basis.orders[1] / radius_x
     ripples = (y * down.flip(0) + x * across.flip(1)) / (y**2 + x**2 + (BAND[0] / radius_px) ** 2)
-    return with_ripples(grid, estimate, GAIN * ripples * torch.exp(-((basis.frequencies / BAND[1]) ** 2)))
+    agreement = float(torch.cosine_similarity(ripples.flatten(), glow.flatten(), dim=0))
+    return with_ripples(grid, estimate, GAIN * ripples + GLOW * agreement * glow)

@@ -62,7 +62,8 @@ class Wiener:
     """A Wiener filter inside the fit: it damps only what is weaker than its noise."""
 
     def __init__(self, start: Tensor, hessian: Hessian) -> None:
-        coarse = avg_pool2d(avg_pool2d(hessian.power[None], 8), 3, 1, 1, count_include_pad=False)
+        power = start.real**2 + start.imag**2
+        coarse = avg_pool2d(avg_pool2d(power[None], 8), 3, 1, 1, count_include_pad=False)
         local = interpolate(coarse[None], start.shape, mode="bilinear")[0, 0]
         noise = 1 / hessian.spectrum.clamp(min=float(hessian.mode_curvatures.min()))
         self.curvature = 2 / (local + LEAST_POWER * noise)

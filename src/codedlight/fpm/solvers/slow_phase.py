@@ -86,6 +86,8 @@ class SlowPhaseSteps:
         self.phase, self.start = unwrapped(grid, start)
         inside = grid.unpadded_on(coarse)
         self.phase -= glass_level(self.phase[inside])
+        cubes = self.phase[inside] ** 3
+        self.skew = float(cubes.sum() / (cubes.abs().sum() + cubes.numel() * GLASS_RAD**3))
         self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
         self.weights = torch.full_like(self.phase, PAD_WEIGHT)
         self.weights[inside] = 1
@@ -101,12 +103,17 @@ class SlowPhaseSteps:
         known = grid.setup.leds.wavefront_curvature is not None
         self.wavefront_scaling = 0.0 if known else (curvature + 1) ** -0.5
         self.size = self.scaling.numel() + 1
+        self.carrier = self.basis.image(self.start, self.shape)
+        self.carrier.add_(self.wavefront, alpha=start.wavefront_curvature)
+        specimen = fast_fft2(start.spectrum, inverse=True).mul_(phasor(-self.carrier))
+        self.detail = fast_fft2(specimen, inverse=False) / specimen.numel()
 
     def moved(self, steps: Tensor) -> tuple[Tensor, Tensor, float]:
         """exp(iψ), the change of the ripples, and that of the wavefront's curvature."""
         ripples = steps[:-1].view_as(self.scaling) * self.scaling
         change = float(steps[-1]) * self.wavefront_scaling
-        phase = self.basis.image(ripples, self.shape).add_(self.wavefront, alpha=change)
+        phase = self.basis.image(ripples, self.shape).add_(self.carrier)
+        phase.add_(self.wavefront, alpha=change)
         return phasor(phase), ripples, change
 
     def prior(self, ripples: Tensor) -> tuple[float, Tensor]:
@@ -115,12 +122,13 @@ class SlowPhaseSteps:
         per_y, per_x = self.samples_a_cell
         down, across = (phase.roll(-1, 0) - phase) * per_y, (phase.roll(-1, 1) - phase) * per_x
         slope = (down**2 + across**2 + LEAST_SLOPE**2).sqrt()
-        below, well = phase.clamp(max=0), GLASS_RAD**2 / (phase**2 + GLASS_RAD**2)
+        below = phase.clamp(max=0) if self.skew > 0 else phase.clamp(min=0)
+        thinner, well = THINNER * self.skew**2, GLASS_RAD**2 / (phase**2 + GLASS_RAD**2)
         loss = FLATNESS * STEEP_SLOPE * (slope / STEEP_SLOPE).log1p()
-        loss += THINNER / 2 * below**2 - GLASS * well
+        loss += thinner / 2 * below**2 - GLASS * well
         pull = self.weights * FLATNESS / (slope * (1 + slope / STEEP_SLOPE))
         down, across = down * pull * per_y, across * pull * per_x
-        gradient = self.weights * (THINNER * below + 2 * GLASS / GLASS_RAD**2 * phase * well**2)
+        gradient = self.weights * (thinner * below + 2 * GLASS / GLASS_RAD**2 * phase * well**2)
         gradient += down.roll(1, 0) - down + across.roll(1, 1) - across
         total = (loss * self.weights).sum(dtype=torch.float32)
         return float(total), self.basis.adjoint(gradient) * self.blur

@@ -37,10 +37,8 @@ CLEARLY_INSIDE = 0.2
 """LEDs this many apertures inside the edge show no slow phase, so their residuals are shading."""
 SHADING_BAND = 0.2
 """In apertures. The residuals' power beyond this is the floor over which shading stands."""
-XS = 1
 PATCHES = 4
 """x_f is measured in so many patches along each side, by medians, which ignore the specimen."""
-SH = 1
 LEAST_EVIDENCE = 0.5
 """A value is left at zero if its prior variance is below this share of its noise's."""
 
@@ -91,7 +89,6 @@ class StraySteps:
         residuals = measured - tile.predicted(replace(estimate, stray=None), frames[rows])
         residuals *= measured >= 0
         levels, mismatches = _broad_mismatch(residuals)
-        mismatches *= XS
 
         system = grid.system(replace(estimate, stray=None, frame_gains=estimate.frame_gains[frames]), modes)
         brightness = system.weights.new_zeros(len(frames)).index_add(0, system.frames, system.weights)
@@ -116,7 +113,7 @@ class StraySteps:
             relative = residuals[clear] / grid.tensor(direct[clear] ** 0.5)[:, None, None]
             relative = (relative - relative.mean(dim=0)) / (1 - 1 / len(relative)) ** 0.5
             shading = _shading_power(grid.padded(relative), radii, SHADING_BAND * radius_px)
-            broad += SH * grid.tensor(direct)[:, None, None] * shading
+            broad += grid.tensor(direct)[:, None, None] * shading
         own = system.weights[near][leads]
         variances[leads] += broad * (grid.tensor(direct).maximum(own) / own**2)[:, None, None]
 
