@@ -70,6 +70,8 @@ class Estimate:
     """With its modes numbered as in ``TileGrid.modes``."""
     slow_phase: Tensor | None = None
     """The specimen's unwrapped phase at low resolution, as the ripples of ``solvers.ripples``."""
+    unsettled_rad: float = 0.0
+    """How far the last stage that fitted the slow phase moved it."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
+SETTLED_RAD = 0.06
+"""A round that changes the slow phase by less than this, nearly everywhere, is the last."""
 DAMPING = 0.3
 """Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
@@ -59,6 +61,7 @@ class Stage:
     """Leave out LEDs this near the pupil's edge, whose frames swing with the least misplacement."""
     slow_phase: bool = False
     stray: float = 0.0
+    """Fit the stray field, with this share of its prior variance. With 0 it stays as it is."""
     wiener: bool = False
     """Damp frequencies weaker than their noise. Needs the residuals of an earlier stage."""
     tv_weight: float = 0.0
@@ -67,6 +70,9 @@ class Stage:
     """The Huber threshold over the noise. The default is least squares, and a small one is L1."""
     reweight: bool = False
     """Afterwards, weigh each frame by its own residual rather than by the typical one."""
+    least_rounds: int = 1
+    most_rounds: int = 1
+    """Between these counts, the stage is run again until the slow phase has settled."""
 
 
 class _Objective:
@@ -185,11 +191,20 @@ def refine(
     regularisers: Sequence[RegulariserFactory] = (),
 ) -> Estimate:
     """Fit the given, ascending frames. Others keep their values and get the typical weight."""
-    objective = _Objective(tile, estimate, frames, stage, regularisers)
-    no_steps = tile.amplitudes.new_zeros(sum(objective.sizes))
+    for done in range(stage.most_rounds):
+        if done >= stage.least_rounds and estimate.unsettled_rad < SETTLED_RAD:
+            break
+        estimate = _round(_Objective(tile, estimate, frames, stage, regularisers), estimate, frames, stage)
+    return estimate
+
+
+def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stage) -> Estimate:
+    no_steps = objective.scaling.new_zeros(sum(objective.sizes))
     for _ in islice(descend(objective, no_steps), stage.evaluations):
         pass
     best = objective.best
+    if objective.slow and best.slow_phase is not None:
+        best = replace(best, unsettled_rad=objective.slow.change_rad(best.slow_phase))
 
     def merged(old: Array, new: Array) -> Array:
         values = old.copy()

@@ -17,7 +17,7 @@ from codedlight.fpm.physics.sampling import FOCUS_STEPS_EACH_WAY, focus_step_um
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.refraction import with_refraction
-from codedlight.fpm.solvers.tile import Tile
+from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
 BRIGHT_FIELD, INNER = 0.92, 1.5
 """Values of ``Stage.na_limit``: safely inside the pupil, and with the nearest dark-field LEDs."""
@@ -25,50 +25,48 @@ HUBER_SIGMAS = 2.5
 """Once the fit is near, residuals beyond this many noise widths are outliers."""
 
 _LOW = Free.LOW_ORDER_PUPIL
-_CLEAR_OF_EDGE = Stage(4, _LOW, INNER, edge_px=2)
+CLEAR_OF_EDGE = [Stage(5, _LOW, BRIGHT_FIELD, 1.5), Stage(4, _LOW, INNER, CLEAR_OF_EDGE_PX)]
 """A frame at the pupil's edge can be explained by false detail at the far rim of its window. So it
 joins only after the others have told the Wiener prior how little power lies there."""
-_LAST = Stage(
-    15,
-    Free.PUPIL | Free.FRAME_GAINS | Free.BACKGROUNDS,
-    slow_phase=True,
-    wiener=True,
+WITH_EDGE = Stage(
+    14, _LOW, INNER, slow_phase=True, stray=0.03, wiener=True, huber_sigmas=3, reweight=True
+)
+"""The stray field is held tight at first, so that the specimen gets the frames' slow changes."""
+OPENING = [*CLEAR_OF_EDGE, WITH_EDGE]
+"""The stages after which a fit is judged by ``prediction``."""
+_SLOW = replace(WITH_EDGE, evaluations=20, free=_LOW | Free.SHIFT, stray=0.1, most_rounds=6)
+_LAST = replace(
+    WITH_EDGE,
+    evaluations=12,
+    free=Free.PUPIL | Free.FRAME_GAINS | Free.BACKGROUNDS,
+    na_limit=np.inf,
+    stray=0.2,
     huber_sigmas=HUBER_SIGMAS,
 )
-PLANS: dict[Quality, list[Stage]] = {
+CLOSING: dict[Quality, list[Stage]] = {
     "fast": [
-        Stage(5, _LOW, BRIGHT_FIELD),
-        _CLEAR_OF_EDGE,
-        Stage(14, _LOW, INNER, slow_phase=True, wiener=True, reweight=True),
+        replace(_SLOW, free=_LOW, least_rounds=0, most_rounds=2),
         Stage(4, reweight=True),  # A Wiener prior would shut out frequencies not yet seen.
         Stage(3, wiener=True),
     ],
-    "best": [
-        Stage(8, _LOW, BRIGHT_FIELD),
-        _CLEAR_OF_EDGE,
-        Stage(16, _LOW | Free.SHIFT, INNER, slow_phase=True, wiener=True, reweight=True),
-        Stage(6, _LOW, reweight=True),
-        replace(_LAST, reweight=True),
-        _LAST,
-    ],
+    "best": [_SLOW, Stage(6, _LOW, reweight=True), _LAST, _LAST],
 }
 """From the bright field outwards, so that each frame meets a spectrum that it partly overlaps."""
 
 
 def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
-    """Run the plan from ``estimate``, or else from the tile's initial one."""
+    """Run the plan from ``estimate``, or else from a first guess."""
     estimate = estimate or with_refraction(tile, tile.initial)
     for stage in plan if tile.usable.any() else ():
-        frames = _frames_within(tile, estimate, stage.na_limit)
+        frames = frames_within(tile, estimate, stage.na_limit)
         leds = tile.grid.modes.single_leds[frames]
         from_edge = abs(np.hypot(*estimate.na[leds].T) - estimate.aperture)
         clear = (leds < 0) | (from_edge * tile.grid.px_per_na.min() >= stage.edge_px)
-        frames = frames[clear] if clear.any() else frames
-        estimate = refine(tile, estimate, frames, stage)
+        estimate = refine(tile, estimate, frames[clear] if clear.any() else frames, stage)
     return estimate
 
 
-def _frames_within(tile: Tile, estimate: Estimate, na_limit: float) -> Array:
+def frames_within(tile: Tile, estimate: Estimate, na_limit: float) -> Array:
     """The usable frames within so many apertures. A sparse array gives at least 1, or 9 inner."""
     off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
     nearest = np.sort(off_axis[tile.usable])[: 9 if na_limit == INNER else 1]
@@ -84,9 +82,9 @@ def scan_focus(tile: Tile) -> float:
     initial = tile.initial
     if not tile.usable.any():
         return float(initial.pupil_terms[0])
-    frames, stage = _frames_within(tile, initial, BRIGHT_FIELD), Stage(4)
+    frames, stage = frames_within(tile, initial, BRIGHT_FIELD), Stage(4)
     if len(frames) < 3:
-        frames, stage = _frames_within(tile, initial, INNER), Stage(8)
+        frames, stage = frames_within(tile, initial, INNER), Stage(8)
     steps = np.arange(-FOCUS_STEPS_EACH_WAY, FOCUS_STEPS_EACH_WAY + 1)
     trials_um = initial.pupil_terms[0] + steps * focus_step_um(tile.grid.setup.optics)
     starts = (replace(initial, pupil_terms=np.r_[z, initial.pupil_terms[1:]]) for z in trials_um)

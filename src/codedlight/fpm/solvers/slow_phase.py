@@ -34,6 +34,8 @@ OPAQUE = 0.15
 """Where the amplitude is below this, there is too little light to have a phase."""
 PRIOR_CURVATURE_SHARE = 0.3
 """About this share of a tile lies where the prior curves, and not where it has levelled off."""
+SLOWEST = 0.12
+"""In apertures: the phase that takes longest to settle, and decides a cell's integrated phase."""
 BLUR = 0.8
 """φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
 
@@ -84,7 +86,7 @@ class SlowPhaseSteps:
         self.basis, self.shape = Ripples(grid), start.spectrum.shape
         frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
         self.phase, self.start = unwrapped(grid, start)
-        inside = grid.unpadded_on(coarse)
+        self.inside = inside = grid.unpadded_on(coarse)
         self.phase -= glass_level(self.phase[inside])
         cubes = self.phase[inside] ** 3
         self.skew = float(cubes.sum() / (cubes.abs().sum() + cubes.numel() * GLASS_RAD**3))
@@ -138,3 +140,9 @@ class SlowPhaseSteps:
         by_ripples = self.basis.adjoint(by_phase) + by_ripples
         by_wavefront = by_phase.flatten() @ self.wavefront.flatten() * self.wavefront_scaling
         return torch.cat([(by_ripples * self.scaling).flatten(), by_wavefront[None]])
+
+    def change_rad(self, ripples: Tensor) -> float:
+        """How far these differ from the start's, over the few parts of the tile that differ most."""
+        slowest = (ripples - self.start) * torch.exp(-((self.basis.frequencies / SLOWEST) ** 2))
+        change = self.basis.image(slowest, self.phase.shape)[self.inside]
+        return float((change - change.median()).abs().quantile(0.98))

@@ -1,0 +1,135 @@
+"""How well a fit predicts parts of the frames that it was not given, against a null.
+
+    error_f = |a_f − fit(a_f; null, prediction)|² / |a_f − fit(a_f; null)|²
+
+The tile is cut into 3 × 3 patches, and each frame f is hidden in one of them. So in every patch a
+ninth of the frames is left out, while each frame's brightness and stray light can still be fitted
+from the rest of it. a_f is the hidden amplitude, lightly blurred, and fit(a; x) is its regression
+on x. The *null* knows no optics: it is a plane, and the means of the other bright-field and
+dark-field frames. The error is 0 for a perfect prediction, and 1 for one that adds nothing to the
+null, as that of a wrong geometry or of shuffled frames does. The scheme is our own.
+
+References
+----------
+Choosing by prediction: Stone, J. R. Stat. Soc. B 36, 111 (1974),
+doi:10.1111/j.2517-6161.1974.tb00994.x.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from codedlight.core.arrays import Array
+from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.solvers.tile import Tile
+
+PATCHES = 3
+"""Along each side."""
+GOLDEN = (5**0.5 - 1) / 2
+"""Steps of this share of the patches keep frames of neighbouring LEDs apart, in any layout."""
+BLURRED_NOISE = 1 / 4
+"""The share of white noise's variance that the blur, a mean of 2 × 2 pixels, leaves."""
+LEAST_SIGNAL = 0.6
+"""A frame is judged if at least this share of what the null leaves is more than noise."""
+FAINTEST = 2e-3
+"""Structure below this share of the bright-field amplitude counts as noise, even if noiseless."""
+MOST_FRAMES = 40
+"""So many frames, the brightest, are enough to judge by."""
+CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
+"""A rival wins if its errors are lower by so many standard errors, and by this share."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For each of a tile's frames. ``errors`` is NaN for those that were not predicted."""
+
+    errors: Array
+    signals: Array
+    """The share of the error's denominator that is more than noise."""
+
+    @property
+    def judged(self) -> Array:
+        return np.asarray(np.isfinite(self.errors) & (self.signals > LEAST_SIGNAL))
+
+    @property
+    def error(self) -> float:
+        """The typical error without the noise's part, or NaN if the frames show too little."""
+        if self.judged.sum() < 2:
+            return np.nan
+        errors, signals = self.errors[self.judged], self.signals[self.judged]
+        return float(np.quantile((1 - (1 - errors) / signals).clip(min=0), [0.3, 0.7]).mean())
+
+    def beats(self, other: "Prediction") -> bool:
+        """Whether its errors are lower than the other's, frame by frame, by more than chance."""
+        both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors)
+        if both.sum() < 3:
+            return False
+        gains = np.log(other.errors[both] / self.errors[both])
+        chance = CHANCE_SIGMAS * gains.std(ddof=1) / len(gains) ** 0.5
+        return bool(gains.mean() > max(chance, LEAST_GAIN))
+
+
+def _patches(tile: Tile, frames: Array) -> list[tuple[slice, slice]]:
+    """Where each frame is hidden, in whole camera pixels of the unpadded grid."""
+    bins = tile.grid.binning
+    height, width = (side // bins // PATCHES * bins for side in tile.grid.unpadded_shape)
+    rows, columns = np.divmod((frames * GOLDEN % 1 * PATCHES**2).astype(int), PATCHES)
+    return [
+        np.s_[y * height : (y + 1) * height, x * width : (x + 1) * width]
+        for y, x in zip(rows.tolist(), columns.tolist(), strict=True)
+    ]
+
+
+def with_patches_hidden(tile: Tile) -> Tile:
+    """The tile for a fit that ``predict_hidden`` is to judge."""
+    amplitudes, frames = tile.amplitudes.clone(), np.flatnonzero(tile.usable)
+    inner = amplitudes[:, *tile.grid.unpadded]
+    for frame, patch in zip(frames.tolist(), _patches(tile, frames), strict=True):
+        inner[frame][patch] = -1
+    return replace(tile, amplitudes=amplitudes, valid_counts=tile.valid_counts * (1 - PATCHES**-2))
+
+
+def _remainder(values: Tensor, regressors: list[Tensor]) -> Tensor:
+    """(..., frames, pixels), less its least-squares fit by each frame's own regressors."""
+    for number, regressor in enumerate(regressors):
+        unit = regressor / (regressor.norm(dim=1, keepdim=True) + 1e-12)
+        values = values - (values * unit).sum(dim=-1, keepdim=True) * unit
+        for later in regressors[number + 1 :]:
+            later -= (later * unit).sum(dim=1, keepdim=True) * unit
+    return values
+
+
+def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
+    """Judge the last stage of a fit to ``with_patches_hidden(tile)``, on the frames that it had."""
+    errors, signals = np.full((2, len(estimate.residuals)), np.nan)
+    fitted = np.flatnonzero(np.isfinite(estimate.residuals))
+    frames = np.sort(fitted[np.argsort(-tile.mean_intensities[fitted])[:MOST_FRAMES]])
+    if len(frames) < 2:
+        return Prediction(errors, signals)
+    grid, measured, patches = tile.grid, tile.measured(frames), _patches(tile, frames)
+    valid = (measured >= 0).float()
+    means = (measured * valid).sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True)
+    standard = (measured - means) * valid
+    standard /= standard.flatten(1).norm(dim=1)[:, None, None] + 1e-12
+    bright = grid.direct_light(estimate)[frames] > 0
+    others = [standard[kind].sum(0) - standard * grid.tensor(kind)[:, None, None] for kind in (bright, ~bright)]
+
+    def hidden(images: Tensor) -> Tensor:
+        return torch.stack([image[patch] for image, patch in zip(images, patches, strict=True)])
+
+    valid = hidden(valid)
+    layers = torch.stack([hidden(each) * valid for each in (measured, tile.predicted(estimate, frames), *others)])
+    bins = grid.binning
+    layers, valid = (avg_pool2d(each, 2 * bins, bins) for each in (layers, valid))
+    y, x = (torch.linspace(-1, 1, side, device=grid.device) for side in valid.shape[1:])
+    plane = [(valid * term).flatten(1) for term in (1, y[:, None], x)]
+    actual, predicted = _remainder(layers[:2].flatten(2), [*plane, *layers[2:].flatten(2)])
+    null, power = actual.square().sum(dim=1), predicted.square().sum(dim=1)
+    explained = (actual * predicted).sum(dim=1).clamp(min=0) ** 2 / (null * power + 1e-30)
+    errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
+    floors = (tile.noises[frames] ** 2 * BLURRED_NOISE + (FAINTEST * means.flatten().cpu().numpy()) ** 2)
+    signals[frames] = 1 - floors * valid.sum((1, 2)).cpu().numpy() / (null.cpu().numpy() + 1e-30)
+    return Prediction(errors, signals)
