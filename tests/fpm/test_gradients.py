@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from codedlight.fpm.solvers.shading import with_predicted_shading
 from torch.fft import fft2, fftshift, ifft2, ifftshift
 
 from codedlight.fpm.physics import forward, simulation
@@ -19,7 +20,6 @@ from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.regularisers import GaussianTexture, TotalVariation
-from codedlight.fpm.solvers.shading import with_predicted_shading
 from codedlight.fpm.solvers.tile import make_tile
 from codedlight.fpm.specimens import cells
 

@@ -25,7 +25,7 @@ from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.result import RECORD, record_of
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.jobs import TileStore, frames_under, solved_tiles
+from codedlight.fpm.solvers.jobs import Part, TileStore, frames_under, solved_tiles
 from codedlight.fpm.solvers.postprocessing import Postprocessing, check_refocus
 from codedlight.fpm.solvers.stitching import Stitching
 from codedlight.fpm.solvers.tile_solver import Method, TileSolver
@@ -142,24 +142,26 @@ class FpmEngine:
 
     def _write(
         self,
-        plane: Callable[[int, int], Array],
+        plane: Callable[[Part, int, int], Array],
         windows: list[Window],
         output: Window,
         index: tuple[int, ...],
         destination: Destination,
         progress: Progress,
     ) -> None:
-        """Stitch one image, whose tiles ``plane(channel, tile)`` gives, in output pixels."""
+        """Stitch one image, whose tiles ``plane(part, channel, tile)`` gives, in output pixels."""
         channels = self.setup.channels
         for channel in range(channels):
             place = (*index, channel) if channels > 1 else index
             steps = self.postprocessing(channel)
-            read = partial(Stitching(windows, partial(plane, channel)).read, output)
-            for top, band, phase in steps.bands(read, output.shape):
+            field = Stitching(windows, partial(plane, "image", channel))
+            slow = Stitching(windows, partial(plane, "slow_phase", channel), match=False)
+            read, read_slow = partial(field.read, output), partial(slow.read, output)
+            for top, band, phase in steps.bands(read, output.shape, read_slow):
                 destination.image.write(band, place, (top, 0), phase)
                 progress("stitching", top + len(band), output.height)
             if destination.interval is not None:
-                blend = Stitching(windows, partial(plane, channels + channel), match=False)
+                blend = Stitching(windows, partial(plane, "image", channels + channel), match=False)
                 steps = replace(steps, refocus_um=0.0, unwrap=False)
                 for top, band, _ in steps.bands(partial(blend.read, output), output.shape):
                     amplitude = band.real.astype(np.complex64)

@@ -105,7 +105,12 @@ class FpmResult(Result):
             plane = np.asarray(self.image[index])
             wavelength_um = optics.wavelength_nm[index[-1] if self.layout.colours else 0] / 1000
             steps = Postprocessing(self.pixel_um, wavelength_um, optics.index, distance_um, unwrap)
-            for top, band, phase in steps.bands(plane.__getitem__, plane.shape):
+            slow = (
+                None
+                if self.stored_phase is None
+                else np.asarray(self.stored_phase[index]).__getitem__
+            )
+            for top, band, phase in steps.bands(plane.__getitem__, plane.shape, slow):
                 sink.write(band, index, (top, 0), phase)
         interval = None if distance_um else self.interval
         settings = replace(

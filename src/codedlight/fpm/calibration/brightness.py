@@ -4,8 +4,7 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.search import EDGE_PX, SPECIMEN_FIRST
-from codedlight.fpm.diagnostics.residuals import frame_residuals
+from codedlight.fpm.calibration.trials import EDGE_PX, MIDDLE, probe
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.leds import exposures
 from codedlight.fpm.setup import FpmSetup
@@ -24,7 +23,7 @@ LEAST_SIGNAL = 3.0
 
 _START = [
     Stage(4, na_limit=BRIGHT_FIELD, edge_px=EDGE_PX),
-    Stage(12, Free.FRAME_GAINS, INNER, EDGE_PX, slow_phase=True),
+    Stage(12, Free.FRAME_GAINS, INNER, EDGE_PX, slow_phase=True, stray=0.03, most_rounds=2),
 ]
 """Bright field gives a first specimen, against which the inner frames' gains can be measured."""
 
@@ -33,11 +32,12 @@ def fitted_gains(tile: Tile, estimate: Estimate) -> Array:
     """Each frame's log brightness against the bright-field frames', borrowed where it is unsure."""
     modes = tile.grid.modes
     gains = estimate.frame_gains.copy()
-    shaded = np.isin(range(len(gains)), tile.shaded)
-    bright = (tile.grid.direct_light(estimate, CLEAR_OF_EDGE_PX) > 0) & tile.usable & ~shaded
+    bright = (tile.grid.direct_light(estimate, CLEAR_OF_EDGE_PX) > 0) & tile.usable
     gains -= np.median(gains[bright]) if bright.any() else 0
-    outer, inner = (tile.grid.direct_light(estimate, px) > 0 for px in (-EDGE_PX, EDGE_PX))
-    edge = (outer != inner) | shaded
+    outer, inner = (
+        tile.grid.direct_light(estimate, px) > 0 for px in (-CLEAR_OF_EDGE_PX, CLEAR_OF_EDGE_PX)
+    )
+    edge = outer != inner
     sure = (
         np.isfinite(estimate.residuals)
         & (tile.mean_intensities > LEAST_SIGNAL * estimate.backgrounds)
@@ -75,23 +75,15 @@ def find_exposures(data: CalibrationData, stated: FpmSetup) -> FpmSetup:
     setup = stated
     if data.multiplexed:
         return setup
-    for na_limit in (INNER, 2.3, np.inf):
+    for na_limit in (INNER, MIDDLE, np.inf):
         plan = _START + [Stage(12, Free.FRAME_GAINS, na_limit, EDGE_PX)] * (na_limit > INNER)
         for restart in range(MOST_RESTARTS):
-            tile = data.tile(setup, data.small, screened=True)
+            tile = data.tile(setup, data.small)
             estimate = sequential.solve(tile, plan)
             gains = fitted_gains(tile, estimate)
             if np.quantile(abs(gains), 0.9) < np.log(SETTLED if restart else EXPOSURE_JUMP):
                 break
             setup = with_brightness(setup, tile, gains, estimate.led_gains)
-    if setup is stated or _mean_unexplained(data, setup) < _mean_unexplained(data, stated):
+    if setup is stated or not probe(data, stated).prediction.beats(probe(data, setup).prediction):
         return setup
     return stated  # A thick specimen, not the exposure, made the dark field bright.
-
-
-def _mean_unexplained(data: CalibrationData, setup: FpmSetup) -> float:
-    """The mean unexplained share of all frames, with their brightness as ``setup`` has it."""
-    tile = data.tile(setup, data.small, screened=True)
-    estimate = sequential.solve(tile, [*SPECIMEN_FIRST, Stage(10, edge_px=EDGE_PX)])
-    shares = frame_residuals(tile, estimate, np.flatnonzero(np.isfinite(estimate.residuals)))[0]
-    return float(np.nan_to_num(shares).clip(0, 1).mean())

@@ -1,4 +1,4 @@
-"""Keeping the corrections that matter, and telling each in a line."""
+"""Telling each correction in a line."""
 
 import numpy as np
 
@@ -12,33 +12,10 @@ from codedlight.fpm.physics.leds import (
 )
 from codedlight.fpm.setup import FpmSetup
 
-POSE_APERTURES, APERTURE_SHARE, BRIGHTNESS_SHARE = 0.008, 0.005, 0.05
-"""Smaller corrections are within the fit's own error, and the stated values are kept."""
 IMPLAUSIBLE_SCALE = 1.15
 """No array is mounted this far from its measured distance: a number in the setup is wrong."""
-
-
-def significant_corrections(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
-    """``fitted``, with the stated value wherever the two cannot be told apart."""
-    aperture, leds = stated.optics.numerical_aperture, fitted.leds
-    old = illumination_na(stated.leds.replace(corrections_na=()))
-    new = illumination_na(leds.replace(corrections_na=()))
-    inner = np.hypot(*old.T) <= max(2 * aperture, np.sort(np.hypot(*old.T))[:9].max())
-    if np.hypot(*(new - old).T)[inner].max() < POSE_APERTURES * aperture:
-        kept = ("brightness", "corrections_na", "wavefront_curvature")
-        leds = stated.leds.replace(**{key: getattr(leds, key) for key in kept})
-    ratios = np.log((led_brightness(fitted.leds) + 1e-9) / (led_brightness(stated.leds) + 1e-9))
-    if (
-        abs(ratios[inner]).max() < 2 * BRIGHTNESS_SHARE
-        and np.median(abs(ratios)) < 2 * BRIGHTNESS_SHARE
-    ):
-        leds = leds.replace(brightness=stated.leds.brightness)
-    optics, frames = fitted.optics, fitted.frames
-    if abs(optics.numerical_aperture / aperture - 1) < APERTURE_SHARE:
-        optics = optics.replace(numerical_aperture=aperture)
-    if np.ptp(np.log(exposures(fitted) / exposures(stated))) < BRIGHTNESS_SHARE:
-        frames = frames.replace(exposures_ms=stated.frames.exposures_ms)
-    return fitted.replace(leds=leds, optics=optics, frames=frames)
+SAME_APERTURE = 0.05
+"""An aperture within this share of the stated one confirms the magnification and wavelength."""
 
 
 def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
@@ -66,11 +43,17 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
             if stated.leds.pitch_mm
             else ""
         )
-        doubts.append(
-            f"The frames do not fit the stated LEDs: their angles are {change.scale:.2f} times "
-            f"those of the setup, and were taken so. The pitch{pitch}, the distance, the "
-            "magnification or the wavelength is wrong. Correct it, since the scale may be too."
+        told = (
+            f"The LEDs' angles are {change.scale:.2f} times those of the setup, and were taken so."
         )
+        ratio = fitted.optics.numerical_aperture / stated.optics.numerical_aperture
+        if abs(ratio - 1) < SAME_APERTURE:
+            notes.append(f"{told} Correct the pitch{pitch} or the distance.")
+        else:
+            doubts.append(
+                f"{told} The aperture differs too, so the image's scale may be wrong. Check the "
+                f"magnification and the wavelength, and then the pitch{pitch} and the distance."
+            )
     if leds.corrections_na != stated.leds.corrections_na and leds.corrections_na:
         moves = np.hypot(*np.array(leds.corrections_na[0]).T)
         notes.append(

@@ -1,13 +1,12 @@
 """One colour's frames as calibration reads them: a few windows, those with most detail."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import ceil, hypot
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.nn.functional import avg_pool2d
 
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.limits import single_precision
@@ -17,8 +16,8 @@ from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window, pad_samples, samples_per_pixel
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
-from codedlight.fpm.solvers.screening import PATCHES, dropped_frames, screened_tile
-from codedlight.fpm.solvers.tile import Tile, make_tile, on_model_grid
+from codedlight.fpm.solvers.screening import screened_tile
+from codedlight.fpm.solvers.tile import Tile
 
 MAIN_SAMPLES = 128
 """The side of the window for the fine fit."""
@@ -30,11 +29,6 @@ APERTURE_SLACK = 1.06
 """One fit may change the aperture by this factor. The circles find larger errors."""
 SEARCHED_PX = 2048
 """Windows are looked for within this much of the frame, about its centre."""
-RIM_NA, RIM_FRAMES = 1.15, 12
-"""Vignetting is looked for in so many of the outermost frames within this many apertures."""
-LIT, SHADED = 0.5, 0.55
-"""Such a frame is vignetted if it reaches the first share of the central frame in some part of
-the field, and falls to the second share of that in another."""
 
 
 def _detail(frames: Tensor) -> Array:
@@ -42,16 +36,6 @@ def _detail(frames: Tensor) -> Array:
     binned = avg_pool2d(frames, 2)  # Lessens noise, and hides a Bayer mosaic.
     detail = (binned - avg_pool2d(binned, 3, 1, 1, count_include_pad=False)).abs().sum(dim=0)
     return avg_pool2d(detail[None], BLOCK_PX // 2, ceil_mode=True)[0].numpy()
-
-
-def _is_vignetted(central: Tensor, others: Iterable[Tensor]) -> bool:
-    """Whether at least two frames are bright field on one side of the field and dim on another."""
-    if min(central.shape[1:]) < 2 * MAIN_SAMPLES:  # In patches so small, the specimen dominates.
-        return False
-    reference = adaptive_avg_pool2d(central, PATCHES)
-    clear = reference >= reference.median() / 2
-    ratios = [(adaptive_avg_pool2d(frame, PATCHES) / reference)[clear] for frame in others]
-    return sum(bool(r.max() > LIT and r.min() < SHADED * r.max()) for r in ratios) >= 2
 
 
 @dataclass
@@ -77,11 +61,6 @@ class CalibrationData:
         angles = grid.modes.mean_na(grid.stated.na) / self.setup.optics.numerical_aperture
         nearest = np.argsort(angles, kind="stable")
         self.detail = _detail(self._frames(nearest[:3]))
-        rim = nearest[1:][(angles[nearest[1:]] < RIM_NA)][-RIM_FRAMES:]
-        if self.setup.patterns is None and _is_vignetted(
-            self._frames(nearest[:1]), map(self._frames, rim[:, None])
-        ):
-            self.setup = self.setup.replace(optics=self.setup.optics.replace(vignetting=True))
         self.main = self.most_detailed(MAIN_SAMPLES, self.area, centred=True)
         self.small = self.most_detailed(SMALL_SAMPLES, self.main)
         self.blank = why_blank(self.whole, self._saved(self.main), self.main, self.channel)
@@ -144,17 +123,11 @@ class CalibrationData:
         saved = self._saved(holder)[:, *window.inside(holder)]
         return correct_frames(camera, saved, window, self.channel)
 
-    def tile(
-        self, setup: FpmSetup, window: Window, screened: bool, defocus_um: float | None = None
-    ) -> Tile:
+    def tile(self, setup: FpmSetup, window: Window, defocus_um: float | None = None) -> Tile:
         """A window's frames as ``setup`` would explain them, with room for ``defocus_um``."""
         pad = pad_samples(setup, defocus_um)
         grid = TileGrid(setup, window, self.frame_shape, self.device, pad, APERTURE_SLACK)
-        corrected = self.corrected(setup, window)
-        if screened:
-            return with_frame_levels(screened_tile(grid, corrected)[0])
-        frames, ignored = on_model_grid(grid, corrected)
-        return with_frame_levels(make_tile(grid, frames, ignored, dropped_frames(grid, frames)))
+        return with_frame_levels(screened_tile(grid, self.corrected(setup, window)))
 
     def point_mm(self, window: Window) -> tuple[float, float]:
         return window.centre_mm(self.frame_shape, self.setup.optics.pixel_um)

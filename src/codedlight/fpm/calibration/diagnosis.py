@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from codedlight.core.remarks import Remarks
-from codedlight.fpm.calibration.data import RIM_NA, CalibrationData
-from codedlight.fpm.calibration.search import Trial, quick_fit
+from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.physics.leds import exposures, radial_na
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.screening import FALSELY_BRIGHT, SPECKLE_CONTRAST
 
-SUSPECT_VALUES, SUSPECT_ORDER = 0.025, 0.06
-"""A fit that leaves more than this unexplained is worth trying with that key changed."""
-PROMISING = 1.5
-"""Other values get a full fit only if a quick one is this many times better with them."""
+RIM_NA = 1.15
+"""In apertures. No LED beyond this lights the bright field."""
+FALSELY_BRIGHT = 0.4
+"""A dark-field frame with more than this share of the bright field's light may be bright field."""
+SPECKLE_CONTRAST = 0.45
+"""Dark-field frames are speckle. Their standard deviation is above this share of their mean."""
 ORDERLY = 0.5
 """In frames that are in order, brightness falls with angle at least this reliably."""
 
@@ -51,29 +51,36 @@ def unexpected_bright_field(data: CalibrationData, setup: FpmSetup) -> Remarks:
     return Remarks(doubts=(doubt,))
 
 
-def other_interpretations(
-    data: CalibrationData, setup: FpmSetup, found: Trial, unexplained: float
-) -> Iterator[tuple[FpmSetup, Remarks]]:
-    """Setups that might explain the frames better, each with what to say if it does."""
-    if min(found.unexplained, 2 * unexplained) > SUSPECT_VALUES:
-        stated = setup.frames.values
-        other = "amplitude" if stated == "intensity" else "intensity"
-        swapped = setup.frames.replace(values=other)
-        quick = quick_fit(data, found.setup.replace(frames=swapped), refocus=False)
-        if quick.unexplained < found.unexplained / PROMISING:
-            doubt = (
-                f"The frames do not fit as {stated} values, but do as {other} values, so they were "
-                f'read as such. Set values = "{other}" under [frames], and check for a gamma.'
-            )
-            yield setup.replace(frames=swapped), Remarks(doubts=(doubt,))
-    if setup.leds.layout == "grid" and setup.patterns is None and unexplained > SUSPECT_ORDER:
-        for order in sorted({"rows", "snake", "spiral"} - {setup.leds.order}):
-            reordered = setup.replace(leds=setup.leds.replace(order=order))
-            if _order_correlation(data, reordered) > max(
-                ORDERLY, _order_correlation(data, setup) - 0.15
-            ):
-                note = f'The LEDs were lit in order = "{order}", not "{setup.leds.order}".'
-                yield reordered, Remarks((note,))
+def other_orders(data: CalibrationData, setup: FpmSetup) -> Iterator[FpmSetup]:
+    """The orders of a grid under which brightness falls with angle about as well as stated."""
+    if setup.leds.layout != "grid" or setup.patterns is not None:
+        return
+    least = max(ORDERLY, _order_correlation(data, setup) - 0.15)
+    for order in sorted({"rows", "snake", "spiral"} - {setup.leds.order}):
+        reordered = setup.replace(leds=setup.leds.replace(order=order))
+        if _order_correlation(data, reordered) > least:
+            yield reordered
+
+
+def other_values(setup: FpmSetup) -> FpmSetup:
+    """The setup with amplitudes for intensities, or the reverse."""
+    other = "amplitude" if setup.frames.values == "intensity" else "intensity"
+    return setup.replace(frames=setup.frames.replace(values=other))
+
+
+def reinterpretations(stated: FpmSetup, read: FpmSetup) -> Remarks:
+    """A line for each way in which the files were read otherwise than stated."""
+    notes = []
+    if read.leds.order != stated.leds.order:
+        notes.append(
+            f'The LEDs were lit in order = "{read.leds.order}", not "{stated.leds.order}".'
+        )
+    if (values := read.frames.values) != stated.frames.values:
+        notes.append(
+            f"The frames fit as {values} values, and not as stated, so they were read as such. Set "
+            f'values = "{values}" under [frames], and check for a gamma.'
+        )
+    return Remarks(tuple(notes))
 
 
 def likely_cause(data: CalibrationData, setup: FpmSetup) -> Remarks:

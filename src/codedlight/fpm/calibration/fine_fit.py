@@ -7,20 +7,19 @@ import numpy as np
 from codedlight.fpm.calibration.brightness import fitted_gains, with_brightness
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.calibration.search import EDGE_PX, SPECIMEN_FIRST
+from codedlight.fpm.calibration.trials import MULTIPLEXED_POSING, SPECIMEN_FIRST
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free
+from codedlight.fpm.solvers.prediction import with_patches_hidden
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.rendering import illumination_phase
-from codedlight.fpm.solvers.sequential import HUBER_SIGMAS, INNER
+from codedlight.fpm.solvers.sequential import WITH_EDGE
 from codedlight.fpm.solvers.tile import Tile
 
-WORTHWHILE_RESIDUAL = 0.93
-"""Single LEDs are moved only if that leaves less than this share of the residual."""
-LEAST_MOVE_PX, LEAST_MOVED = 0.15, 3
-"""Smaller moves are the fit's own error. So are fewer, if all are under half a pixel."""
+LEAST_MOVE_PX = 0.15
+"""Smaller moves of single LEDs are the fit's own error."""
 
 _POSE = Free.LOW_ORDER_PUPIL | Free.POSE
 _ALL = Free.PUPIL | Free.POSE | Free.FRAME_GAINS | Free.BACKGROUNDS
@@ -38,33 +37,30 @@ class FineFit:
 def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
     """The fit with a rigid array, and one in which each LED may move."""
     free = Free.FRAME_GAINS | (Free.APERTURE if aperture else Free.NOTHING)
-    plan = [
-        *SPECIMEN_FIRST,
-        Stage(18, _POSE | free, INNER, EDGE_PX, slow_phase=True, reweight=True),
-        Stage(5, reweight=True),
-        Stage(18, _ALL | free, slow_phase=True, huber_sigmas=HUBER_SIGMAS, reweight=True),
-    ]
-    rigid = sequential.solve(tile, plan)
-    loose = Stage(12, _ALL | Free.LED_POSITIONS, 2.5, slow_phase=True, huber_sigmas=HUBER_SIGMAS)
+    posing = replace(WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3)
+    whole = replace(posing, free=_ALL | free, na_limit=np.inf, most_rounds=1)
+    rigid = sequential.solve(tile, [*SPECIMEN_FIRST, posing, Stage(5, reweight=True), whole])
+    loose = replace(whole, evaluations=12, free=_ALL | Free.LED_POSITIONS, na_limit=2.5)
     return rigid, sequential.solve(tile, [loose], rigid)
 
 
 def _fit_multiplexed(tile: Tile) -> tuple[Estimate, Estimate]:
     """The same, with each LED's brightness in place of its position."""
-    free = _POSE | Free.BACKGROUNDS
-    plan = [Stage(20, free, 1.9, slow_phase=True, tv_weight=0.5), Stage(20, free, tv_weight=0.7)]
-    rigid = multiplexed.solve(tile, plan)
-    loose = Stage(14, free | Free.LED_GAINS, 1.9, tv_weight=0.7)
+    posing = replace(MULTIPLEXED_POSING, most_rounds=3)
+    whole = replace(MULTIPLEXED_POSING, na_limit=np.inf)
+    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
+    loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)
     return rigid, multiplexed.solve(tile, [loose], rigid)
 
 
 def fine_fit(data: CalibrationData, setup: FpmSetup, aperture: bool) -> FineFit:
-    """Fit the main window. With ``aperture``, the objective's is too, if LEDs were lit singly."""
-    tile = data.tile(setup, data.main, screened=True)
+    """Fit the main window. With ``aperture``, the objective's is too, if LEDs were lit singly.
+
+    It never sees the patches by which its corrections will be judged.
+    """
+    tile = with_patches_hidden(data.tile(setup, data.main))
     rigid, freer = _fit_multiplexed(tile) if data.multiplexed else _fit_sequential(tile, aperture)
-    estimate = rigid
-    if np.nanmedian(freer.residuals / rigid.residuals) < WORTHWHILE_RESIDUAL:
-        estimate = replace(estimate, na=freer.na, led_gains=freer.led_gains)
+    estimate = replace(rigid, na=freer.na, led_gains=freer.led_gains)
 
     # A tilt left in the phase is a shift of the array.
     slopes = illumination_phase(tile.grid, freer).slopes
@@ -73,7 +69,7 @@ def fine_fit(data: CalibrationData, setup: FpmSetup, aperture: bool) -> FineFit:
     leds = fitted_pose(setup.leds, (rigid.na - tilt_na)[:, ::-1], point)
     moves = (estimate.na - rigid.na)[:, ::-1]
     moves *= (np.hypot(*(moves * tile.grid.px_per_na).T) > LEAST_MOVE_PX)[:, None]
-    if moves.any(axis=1).sum() >= LEAST_MOVED or abs(moves * tile.grid.px_per_na).max() > 0.5:
+    if moves.any() and not data.multiplexed:
         known = np.array(leds.corrections_na[0]) if leds.corrections_na else 0
         leds = leds.replace(corrections_na=[(known + moves).round(5).tolist()])
     optics = setup.optics.with_aperture(estimate.aperture).replace(

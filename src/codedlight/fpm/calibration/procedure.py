@@ -1,7 +1,6 @@
 """Calibration from start to end: coarse search, fine fit, other causes, and further colours."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,50 +8,61 @@ import torch
 from codedlight.core.errors import SetupError
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.brightness import find_exposures
-from codedlight.fpm.calibration.corrections import describe_corrections, significant_corrections
+from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
     likely_cause,
-    other_interpretations,
+    other_orders,
+    other_values,
+    reinterpretations,
     unexpected_bright_field,
 )
 from codedlight.fpm.calibration.fine_fit import FineFit, fine_fit
 from codedlight.fpm.calibration.pose import pose_change, reoriented
-from codedlight.fpm.calibration.search import Trial, quick_fit, search
+from codedlight.fpm.calibration.search import search
+from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
 from codedlight.fpm.calibration.wavefront import with_wavefront
-from codedlight.fpm.diagnostics.residuals import contradicts_patterns, goodness_of_fit, is_redundant
-from codedlight.fpm.diagnostics.verdict import BAD_FIT
+from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
+from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
 
-TOO_FAR_OFF = 0.4
-"""A search that leaves this much unexplained is not worth a fine fit."""
+TOO_FAR_OFF = 0.85
+"""A search that leaves this prediction error is not worth a fine fit."""
 UNSETTLED = 0.012
 """A fine fit that moved the array's distance by more than this share is run once more."""
-DECISIVE = 2.0
-"""Another reading of the files must explain the frames this many times better to be believed."""
 
 
-class _Attempt(NamedTuple):
-    """A search, the fine fit if the search came near, and the share that was left unexplained."""
+def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial]:
+    """The reading of the files that predicts best, and the coarse geometry under it."""
+    read, best = stated, search(data, stated)
+    for reordered in other_orders(data, stated) if best.error > GOOD_ENOUGH else ():
+        if (rival := search(data, reordered)).overturns(best):
+            read, best = reordered, rival
+    if np.isnan(best.error):
+        return read, best
+    rival = quick_fit(data, other_values(best.setup), refocus=False)
+    if best.error > LIKELY_MISREAD and rival.error > LIKELY_MISREAD:
+        rival = search(data, other_values(read))
+    if rival.rank < best.rank and rival.prediction.beats(
+        quick_fit(data, best.setup, refocus=False).prediction
+    ):
+        return other_values(read), rival
+    return read, best
 
-    found: Trial
-    fit: FineFit | None
-    unexplained: float
+
+def _refined(data: CalibrationData, coarse: FpmSetup, aperture: bool = True) -> FineFit:
+    fit = fine_fit(data, find_exposures(data, coarse), aperture)
+    if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
+        kept = {key: getattr(coarse.leds, key) for key in ("brightness", "corrections_na")}
+        posed = fit.setup.replace(leds=fit.setup.leds.replace(**kept))
+        fit = fine_fit(data, find_exposures(data, posed), aperture)
+    return fit
 
 
-def _attempt(data: CalibrationData, setup: FpmSetup) -> _Attempt:
-    found = search(data, setup)
-    if not found.unexplained < TOO_FAR_OFF:
-        return _Attempt(found, None, found.unexplained)
-    fit = fine_fit(data, find_exposures(data, found.setup), aperture=True)
-    if abs(pose_change(found.setup, fit.setup).scale - 1) > UNSETTLED:
-        leds = fit.setup.leds.replace(
-            brightness=setup.leds.brightness, corrections_na=setup.leds.corrections_na
-        )
-        fit = fine_fit(data, find_exposures(data, fit.setup.replace(leds=leds)), aperture=True)
-    return _Attempt(found, fit, goodness_of_fit(fit.tile, fit.estimate).unexplained or 0.0)
+LIKELY_MISREAD = 0.5
 
 
 @torch.inference_mode()
@@ -70,31 +80,26 @@ def calibrate_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
 
 
 def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
-    stated, remarks = data.setup, Remarks()
-    if stated.patterns and contradicts_patterns(data.tile(stated, data.main, screened=False)):
+    stated = data.setup
+    if stated.patterns and contradicts_patterns(data.tile(stated, data.main)):
         doubt = "The frames contradict their patterns, so nothing was calibrated."
         return stated, Remarks(doubts=(doubt,))
-    best = _attempt(data, stated) if is_redundant(stated) else None
-    if best is None or np.isnan(best.unexplained):
-        note = "The frames show too little to calibrate from, so the setup was taken as stated."
-        return stated, Remarks((note,))
-    for interpretation, told in other_interpretations(data, stated, best.found, best.unexplained):
-        rival = _attempt(data, interpretation)
-        if rival.unexplained < min(best.unexplained / DECISIVE, BAD_FIT):
-            best, stated, remarks = rival, interpretation, told
-            break
-    fit = best.fit
-    if fit is None or best.unexplained > BAD_FIT:
+    too_little = "The frames show too little to calibrate from, so the setup was taken as stated."
+    if not is_redundant(stated):
+        return stated, Remarks((too_little,))
+    read, coarse = _coarse(data, stated)
+    if np.isnan(coarse.error):
+        return stated, Remarks((too_little,))
+    if coarse.error > TOO_FAR_OFF:
         return stated, likely_cause(data, stated)
-    fitted = with_wavefront(data, fit)
-    if reoriented(pose_change(stated, fitted)):
-        fitted = conjugate(fitted) if is_thinner(fit) else fitted
-    fitted = significant_corrections(stated, fitted)
-    if fitted.optics.vignetting:
-        remarks += Remarks(
-            ("Frames near the bright-field edge vignette, so their shading is ignored.",)
-        )
-    return fitted, remarks + describe_corrections(stated, fitted)
+    fit = _refined(data, coarse.setup)
+    best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit)))
+    if best.error > BAD_PREDICTION:
+        return stated, likely_cause(data, stated)
+    fitted = best.setup
+    if reoriented(pose_change(read, fitted)) and is_thinner(fit):
+        fitted = conjugate(fitted)
+    return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)
 
 
 @torch.inference_mode()
@@ -114,16 +119,15 @@ def calibrate_further_colour(data: CalibrationData, first: FpmSetup) -> tuple[Fp
 
 def _further_colour(data: CalibrationData, start: FpmSetup) -> tuple[FpmSetup, Remarks]:
     trial = search(data, start)
-    if np.isnan(trial.unexplained) or reoriented(pose_change(start, trial.setup)):
+    if np.isnan(trial.error) or reoriented(pose_change(start, trial.setup)):
         trial = quick_fit(data, start)
-    if np.isnan(trial.unexplained):
+    if np.isnan(trial.error):
         return start, Remarks()
     found = trial.setup.replace(
         optics=trial.setup.optics.with_aperture(start.optics.numerical_aperture)
     )
-    fitted = significant_corrections(
-        start, fine_fit(data, find_exposures(data, found), aperture=False).setup
-    )
+    fit = _refined(data, found, aperture=False)
+    fitted = with_proven_changes(data, start, probe(data, fit.setup)).setup
     return fitted, replace(describe_corrections(start, fitted), doubts=())
 
 
@@ -138,7 +142,6 @@ def joined(whole: FpmSetup, colours: list[FpmSetup], first: FpmSetup) -> FpmSetu
             brightness=brightness if any(own.leds.brightness for own in colours) else (),
         ),
         optics=whole.optics.with_aperture(first.optics.numerical_aperture).replace(
-            vignetting=any(own.optics.vignetting for own in colours),
             defocus_um=[own.optics.defocus_um[0] for own in colours],
             aberrations_rad=[(own.optics.aberrations_rad or [()])[0] for own in colours],
         ),

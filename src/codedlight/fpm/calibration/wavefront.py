@@ -5,7 +5,7 @@ import numpy as np
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.fine_fit import FineFit
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.calibration.search import GOOD_ENOUGH, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, quick_fit
 from codedlight.fpm.physics.leds import array_distance_mm, illumination_na
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.rendering import illumination_phase
@@ -44,10 +44,10 @@ def with_wavefront(data: CalibrationData, fit: FineFit) -> FpmSetup:
         trials = []
         for start in (0.0, 1.0) if found and found[-1] < 0.5 else (1.0, 0.0):
             trials.append(quick_fit(data, with_curvature(start), window, refocus=False))
-            if not trials[-1].unexplained > 2 * GOOD_ENOUGH:
+            if not trials[-1].error > 2 * GOOD_ENOUGH:
                 break
-        best = min(trials, key=lambda trial: trial.unexplained)
-        if np.isfinite(best.unexplained):
+        best = min(trials, key=lambda trial: trial.error)
+        if np.isfinite(best.error):
             seen = illumination_na(best.setup.leds, data.point_mm(window)) - anchor
             found.append(-np.median(seen, axis=0) @ away / (away @ away))
         if len(found) == 2 and np.ptp(found) < CURVATURE_SNAP / 2:

@@ -130,7 +130,13 @@ def split_half_correlation(tile: Tile, quality: Quality, zoom: int) -> RingCorre
     images = []
     for held_out in (split[odd], split[~odd]):
         half = tile.without(held_out)
-        images.append(render(half, sequential.solve(half, sequential.PLANS[quality]), zoom))
+        images.append(
+            render(
+                half,
+                sequential.solve(half, [*sequential.OPENING, *sequential.CLOSING[quality]]),
+                zoom,
+            )
+        )
     limit_na = synthetic_aperture(grid.setup)
     cycles_per_na = grid.setup.optics.pixel_um / zoom / grid.wavelength_um
     rings = int(np.clip(limit_na * cycles_per_na * min(images[0].shape) / 2, 1, RINGS))

@@ -37,6 +37,7 @@ CAUSES: dict[Blank, str] = {
     ),
 }
 """For each reason that ``why_blank`` can give, the cause and the remedy."""
+BAD_PREDICTION = 0.6
 BAD_FIT = 0.35
 """The unexplained share above which a tile does not fit. Real captures leave up to about 0.2."""
 BAD_TILES = 0.25
@@ -58,6 +59,8 @@ class TileDiagnostics:
     """This and the next two are those of ``GoodnessOfFit``."""
     misfit: float | None = None
     contrast: float = 0.0
+    prediction_error: float | None = None
+    disagreement_rad: float | None = None
     novelty: float | None = None
     """A model's. Above 1, the specimen looks unlike its training data."""
     contradicts_patterns: bool = False
@@ -135,6 +138,8 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     details = {
         "tiles": len(tiles),
         "unexplained": unexplained,
+        "prediction_error": _quantile(tiles, lambda tile: tile.prediction_error),
+        "disagreement_rad": _quantile(tiles, lambda tile: tile.disagreement_rad),
         "defocus_um": float(np.median(defocus)),
         "aberration_rad": float(np.median(aberration)),
         "dark_level": dark_level,

@@ -186,7 +186,7 @@ def recorded_sample(recording: Recording, window: sampling.Window) -> Sample:
     places = np.meshgrid(axes[0] - starts[0], axes[1] - starts[1], indexing="ij")
     specimen = map_coordinates(near, places, order=5, mode="reflect")
     spectrum = resized(spectrum_of(_periodic(specimen)), grid.spectrum_shape(grid.stated.na))
-    return Sample(with_frame_levels(screened_tile(grid, corrected)[0]), spectrum)
+    return Sample(with_frame_levels(screened_tile(grid, corrected)), spectrum)
 
 
 def non_blank_windows(recordings: Sequence[Recording]) -> list[tuple[Recording, sampling.Window]]:

@@ -30,7 +30,7 @@ from codedlight.core.settings import Quality
 from codedlight.fpm.learned.normalisation import carrier_of, image_of
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2
-from codedlight.fpm.solvers import multiplexed, sequential
+from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.regularisers import Proximal
@@ -172,17 +172,23 @@ def _roll_off(spectrum: Tensor) -> Tensor:
     return torch.sin(pi / 2 * inside.clamp(0, 1))
 
 
-def iterations(network: Restorer, tile: Tile, quality: Quality) -> Iterator[Iteration]:
-    """Each iteration on a tile ``with_frame_levels`` that has usable frames."""
+def iterations(
+    network: Restorer, tile: Tile, quality: Quality, opened: Estimate | None = None
+) -> Iterator[Iteration]:
+    """Each iteration on a tile ``with_frame_levels`` that has usable frames.
+
+    ``opened`` is the estimate of ``ptychography.tested``, if it is at hand.
+    """
+    opened = opened or ptychography.tested(tile)[0]
     usable = np.flatnonzero(tile.usable)
     full_scan = not tile.grid.modes.multiplexed and len(usable) > MOST_FRAMES
     if full_scan:
-        solved = sequential.solve(tile, sequential.PLANS[quality])
+        solved = ptychography.finished(tile, opened, quality)
         before = estimate = refine(tile, solved, usable, Stage(1))  # Onto the next stage's grid.
         weights = [PROXIMAL_WEIGHT]
     else:
         before = multiplexed.fit_bright_field(tile)
-        estimate = multiplexed.solve(tile, multiplexed.PLANS["fast"], before)
+        estimate = multiplexed.solve(tile, multiplexed.CLOSING["fast"], opened)
         weights = [PROXIMAL_WEIGHT] * (ITERATIONS[quality] - 1) + [LAST_PROXIMAL_WEIGHT]
     previous, errors = image_of(before.spectrum, estimate.spectrum.shape), None
     first = image_of(estimate.spectrum)
@@ -204,9 +210,11 @@ def iterations(network: Restorer, tile: Tile, quality: Quality) -> Iterator[Iter
         yield Iteration(inputs, carrier, prediction, estimate)
 
 
-def last_iteration(network: Restorer, tile: Tile, quality: Quality) -> Iteration:
+def last_iteration(
+    network: Restorer, tile: Tile, quality: Quality, opened: Estimate | None = None
+) -> Iteration:
     """The one whose estimate is the result."""
-    return deque(iterations(network, tile, quality), maxlen=1)[0]
+    return deque(iterations(network, tile, quality, opened), maxlen=1)[0]
 
 
 def half_widths(network: Restorer, iteration: Iteration) -> Tensor:

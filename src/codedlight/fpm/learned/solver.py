@@ -13,8 +13,8 @@ from codedlight.fpm.learned.models import from_model, trained_patterns
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.leds import pattern_weights
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers import ptychography
 from codedlight.fpm.solvers.tile import Tile
-from codedlight.fpm.solvers.tile_solver import solve_without_model
 from codedlight.learning.model import Model
 
 
@@ -48,12 +48,15 @@ class LearnedSolver:
         """The paper's networks say nothing of their errors."""
         return isinstance(self.network, restorer.Restorer)
 
-    def __call__(self, tile: Tile) -> LearnedFit:
+    def __call__(self, tile: Tile, opened: Estimate) -> LearnedFit:
+        """``opened`` is the estimate of ``ptychography.tested``."""
         if isinstance(self.network, three_stage.ThreeStages):
             return LearnedFit(three_stage.solve(self.network, tile), None, None)
-        last = restorer.last_iteration(self.network, tile, self.quality)
+        last = restorer.last_iteration(self.network, tile, self.quality, opened)
         half_widths = restorer.half_widths(self.network, last)
         novelty = restorer.novelty(tile, last)
         if novelty > 1:  # The network has no claim to know better than the physics here.
-            return LearnedFit(solve_without_model(tile, self.quality), half_widths, novelty)
+            return LearnedFit(
+                ptychography.finished(tile, opened, self.quality), half_widths, novelty
+            )
         return LearnedFit(last.estimate, half_widths, novelty)

@@ -160,7 +160,9 @@ def fields(spectrum: Tensor, system: OpticalSystem, shape: tuple[int, int]) -> T
     if system.stray is not None:
         places, stray = stray_places(system, system.stray), turn.new_zeros(turn.shape).flatten(1)
         values = system.stray.values * (places >= 0)
-        windows = windows + stray.index_put((system.stray.modes, places), values, True).view_as(turn)
+        windows = windows + stray.index_put((system.stray.modes, places), values, True).view_as(
+            turn
+        )
     return torch.fft.ifft2(windows * turn, s=shape, norm="forward")  # type: ignore[no-any-return]
 
 

@@ -22,6 +22,12 @@ LEAST_COUNT = 4
 """Three half discs and one dark-field frame."""
 EDGE_BAND = (0.93, 1.1)
 """LEDs between these shares of the aperture swing from bright to dark across the field."""
+EDGE_RING, EDGE_REACH, MOST_EDGE_LEDS = 0.03, 0.2, 8
+"""So many LEDs are lit for the slow phase: those within the first share of the aperture of being
+the nearest to its edge, unless that is farther from it than the second."""
+EDGE_WEIGHT = 0.3
+"""Of such an LED in a dark-field frame. Should it light the bright field after all, the frame is
+still dimmer than a single LED's."""
 HALF_DISCS = 3
 """The fewest half discs that see phase in every direction."""
 BRIGHT_SHARE = 0.2
@@ -102,7 +108,7 @@ def _dark_groups(spots: Array, leds: Array, frames: int) -> list[Array]:
 
 
 def ring_patterns(setup: FpmSetup, count: int) -> Array:
-    """On/off patterns (frames, leds), bright-field first and then outwards."""
+    """Patterns (frames, leds), bright-field first and then outwards."""
     check_count(setup, count)
     spots = directions(setup)
     order = np.lexsort(((np.angle(spots) + 1e-3) % pi, abs(spots).round(2)))
@@ -116,6 +122,33 @@ def ring_patterns(setup: FpmSetup, count: int) -> Array:
     patterns = np.zeros((count, len(spots)))
     for row, group in zip(patterns, groups, strict=True):
         row[group] = 1
+    return _with_edge_leds(spots, patterns, frames)
+
+
+def _with_edge_leds(spots: Array, patterns: Array, bright_frames: int) -> Array:
+    """Add the LEDs nearest the aperture's edge, through which the slow phase comes.
+
+    Those inside join the bright-field frames that face their way. Those outside get one of the
+    innermost dark-field frames each, where no direct light drowns them.
+    """
+    distances = abs(abs(spots) - 1)
+    edge = np.flatnonzero(distances < min(distances.min() + EDGE_RING, EDGE_REACH))
+    edge = edge[np.argsort((np.angle(spots[edge]) + 1e-3) % (2 * pi))]
+    edge = edge[
+        np.unique(np.linspace(0, len(edge), min(len(edge), MOST_EDGE_LEDS), False).astype(int))
+    ]
+    dark_frames = np.arange(bright_frames, len(patterns))[:FRAMES_A_RING]
+    facings = patterns[:bright_frames] @ spots
+    for number, led in enumerate(edge):
+        if abs(spots[led]) >= 1 and len(dark_frames):
+            others = patterns[dark_frames].sum(axis=1) > patterns[dark_frames, led]
+            patterns[dark_frames[others], led] = 0
+            frame = dark_frames[number * len(dark_frames) // len(edge)]
+            patterns[frame, led] = EDGE_WEIGHT if abs(spots[led]) < EDGE_BAND[1] else 1
+        elif bright_frames and not patterns[:, led].any():
+            alike = (spots[led] * facings.conj()).real
+            half_discs = bright_frames <= HALF_DISCS + 1 and (alike > 0).any()
+            patterns[np.flatnonzero(alike > 0) if half_discs else alike.argmax(), led] = 1
     return patterns
 
 

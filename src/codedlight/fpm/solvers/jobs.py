@@ -10,6 +10,7 @@ from hashlib import sha256
 from itertools import groupby
 from math import prod
 from pathlib import Path
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from codedlight.fpm.solvers.tile_solver import SolvedTile, TileSolver
 from codedlight.run.cluster import on_cluster
 from codedlight.run.threads import on_threads
 
+Part: TypeAlias = Literal["image", "slow_phase"]
+"""The arrays of a ``SolvedTile``."""
 READ_BYTES = 2**27
 """Neighbouring tiles are read together, up to this much, because files are stored by rows."""
 
@@ -53,7 +56,8 @@ class TileStore:
         if self.folder is None:
             return False
         try:
-            self.plane([key], 0, 0), self.diagnostics(key)
+            self.plane([key], "image", 0, 0), self.plane([key], "slow_phase", 0, 0)
+            self.diagnostics(key)
         except (OSError, ValueError, EOFError, TypeError):  # Missing, cut short or of another form.
             return False
         return True
@@ -63,15 +67,16 @@ class TileStore:
             self._held[key] = tile
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        np.save(self.folder / f"{key}.npy", tile.image)
+        for part in get_args(Part):
+            np.save(self.folder / f"{key}.{part}.npy", getattr(tile, part))
         text = json.dumps([asdict(colour) for colour in tile.diagnostics])
         (self.folder / f"{key}.json").write_text(text, "utf-8")
 
-    def plane(self, keys: list[str], channel: int, tile: int) -> Array:
+    def plane(self, keys: list[str], part: Part, channel: int, tile: int) -> Array:
         """One channel (y, x) of ``keys[tile]``. A file is mapped, so only rows in use are read."""
         if self.folder is None:
-            return np.asarray(self._held[keys[tile]].image[channel])
-        return np.asarray(np.load(self.folder / f"{keys[tile]}.npy", mmap_mode="r")[channel])
+            return np.asarray(getattr(self._held[keys[tile]], part)[channel])
+        return np.asarray(np.load(self.folder / f"{keys[tile]}.{part}.npy", mmap_mode="r")[channel])
 
     def diagnostics(self, key: str) -> list[TileDiagnostics]:
         if self.folder is None:

@@ -14,7 +14,6 @@ Multiplexed FPM: Tian et al., Biomed. Opt. Express 5, 2376 (2014), doi:10.1364/B
 priors and the plans are our own.
 """
 
-from codedlight.fpm.solvers.refraction import with_refraction
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +27,7 @@ from codedlight.fpm.physics.forward import spectrum_of
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
+from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.regularisers import (
     GaussianTexture,
     RegulariserFactory,
@@ -44,6 +44,8 @@ LEAST_NOISE = 0.001
 """No frame is trusted beyond this share of the bright-field amplitude."""
 EDGES_TO_TEXTURE = (0.68, 0.78)
 """The ``gradient_density`` at which e is 1, and that at which it is 0."""
+INNER = 1.9
+"""The ``Stage.na_limit`` that takes in the innermost ring of dark-field frames."""
 PREDICTABLE_NA = 1.6
 """Dark-field frames within this many apertures show mostly what the bright-field ones hold."""
 EXPOSURE_BIAS, EXPOSURE_SIGMA = 0.1, 0.15
@@ -55,13 +57,17 @@ BRIGHT_OFFSET, DARK_OFFSET = 0.01, 0.1
 
 # Gains stay fixed here: total variation would gladly flatten the specimen and raise them.
 _USUAL = Free.LOW_ORDER_PUPIL | Free.BACKGROUNDS
-OPENING = [Stage(14, _USUAL, na_limit=1.9, slow_phase=True, stray=0.03, tv_weight=0.7)]
+OPENING = [Stage(14, _USUAL, na_limit=INNER, slow_phase=True, stray=0.03, tv_weight=0.7)]
 """The stages after which a fit is judged by ``prediction``."""
 _SLOW = replace(OPENING[0], evaluations=20, stray=0.1, least_rounds=0, most_rounds=5)
 _ALL = Stage(8, _USUAL, tv_weight=1)
 _LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, tv_weight=1.6)
 CLOSING: dict[Quality, list[Stage]] = {
-    "fast": [replace(_SLOW, most_rounds=2), _ALL, replace(_LAST, evaluations=8, free=_USUAL, tv_weight=1.4)],
+    "fast": [
+        replace(_SLOW, most_rounds=2),
+        _ALL,
+        replace(_LAST, evaluations=8, free=_USUAL, tv_weight=1.4),
+    ],
     "best": [_SLOW, _ALL, _LAST, _LAST],
 }
 """Low angles come first, and total variation grows as the frames bring in finer detail."""
@@ -141,7 +147,9 @@ def fit_bright_field(tile: Tile) -> Estimate:
     Labs often expose the two kinds differently without saying so. The pupil stays fixed, since
     three frames cannot tell defocus from phase.
     """
-    estimate = solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], with_refraction(tile, tile.initial), edges=1)
+    estimate = solve(
+        tile, [Stage(10, na_limit=0, tv_weight=0.3)], with_refraction(tile, tile.initial), edges=1
+    )
     dark = tile.usable & (tile.grid.direct_light(estimate, -1) == 0)
     if dark.all() or not dark.any():
         return estimate

@@ -74,8 +74,17 @@ class Postprocessing:
     refocus_um: float = 0.0
     unwrap: bool = False
 
-    def bands(self, read: Callable[[slice], Array], shape: tuple[int, ...]) -> Iterator[Band]:
-        """The processed image, from top to bottom. ``read`` gives rows of the original."""
+    def bands(
+        self,
+        read: Callable[[slice], Array],
+        shape: tuple[int, ...],
+        read_slow_phase: Callable[[slice], Array] | None = None,
+    ) -> Iterator[Band]:
+        """The processed image, from top to bottom. ``read`` gives rows of the original.
+
+        ``read_slow_phase`` gives those of a rough, unwrapped phase, which settles the whole turns.
+        With ``unwrap`` they are found from the image alone.
+        """
         pixel_um, wavelength_um, distance_um = self.pixel_um, self.wavelength_um, self.refocus_um
         check_refocus(distance_um, shape, pixel_um)
         blur_px = blur_radius_um(distance_um, wavelength_um / (2 * pixel_um), self.index) / pixel_um
@@ -94,4 +103,7 @@ class Postprocessing:
                 offset = phase if last is None else phase[own.start - len(last) : own.start] - last
                 phase = phase[own] - np.float32(2 * pi * np.round(np.median(offset) / (2 * pi)))
                 last = phase[-SHARED_ROWS:]
+            elif read_slow_phase:
+                phase, slow = np.angle(image[own]), read_slow_phase(slice(top, bottom))
+                phase += np.float32(2 * pi) * np.round((slow - phase) / np.float32(2 * pi))
             yield Band(top, image[own], phase)

@@ -115,13 +115,18 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     standard = (measured - means) * valid
     standard /= standard.flatten(1).norm(dim=1)[:, None, None] + 1e-12
     bright = grid.direct_light(estimate)[frames] > 0
-    others = [standard[kind].sum(0) - standard * grid.tensor(kind)[:, None, None] for kind in (bright, ~bright)]
+    others = [
+        standard[kind].sum(0) - standard * grid.tensor(kind)[:, None, None]
+        for kind in (bright, ~bright)
+    ]
 
     def hidden(images: Tensor) -> Tensor:
         return torch.stack([image[patch] for image, patch in zip(images, patches, strict=True)])
 
     valid = hidden(valid)
-    layers = torch.stack([hidden(each) * valid for each in (measured, tile.predicted(estimate, frames), *others)])
+    layers = torch.stack(
+        [hidden(each) * valid for each in (measured, tile.predicted(estimate, frames), *others)]
+    )
     bins = grid.binning
     layers, valid = (avg_pool2d(each, 2 * bins, bins) for each in (layers, valid))
     y, x = (torch.linspace(-1, 1, side, device=grid.device) for side in valid.shape[1:])
@@ -130,6 +135,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     null, power = actual.square().sum(dim=1), predicted.square().sum(dim=1)
     explained = (actual * predicted).sum(dim=1).clamp(min=0) ** 2 / (null * power + 1e-30)
     errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
-    floors = (tile.noises[frames] ** 2 * BLURRED_NOISE + (FAINTEST * means.flatten().cpu().numpy()) ** 2)
+    floors = (
+        tile.noises[frames] ** 2 * BLURRED_NOISE + (FAINTEST * means.flatten().cpu().numpy()) ** 2
+    )
     signals[frames] = 1 - floors * valid.sum((1, 2)).cpu().numpy() / (null.cpu().numpy() + 1e-30)
     return Prediction(errors, signals)

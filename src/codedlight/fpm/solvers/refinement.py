@@ -14,13 +14,10 @@ All frames are fitted at once, on amplitudes, as in the global second-order meth
 Opt. Express 23, 33214 (2015), doi:10.1364/OE.23.033214. The slow phase is our own.
 """
 
-from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
-from codedlight.fpm.solvers.stray import StraySteps
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
-from math import pi
 
 import numpy as np
 import torch
@@ -28,12 +25,14 @@ from torch import Tensor
 
 from codedlight.core.arrays import Array
 from codedlight.core.lbfgs import descend
-from codedlight.fpm.physics.forward import Measurements, phasor, resized
+from codedlight.fpm.physics.forward import Measurements, resized
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2, misfit
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free, InstrumentSteps
 from codedlight.fpm.solvers.regularisers import RegulariserFactory, Wiener
+from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
+from codedlight.fpm.solvers.stray import StraySteps
 from codedlight.fpm.solvers.tile import Tile
 
 LEAST_SIGNAL_SHARE = 0.2
@@ -116,7 +115,9 @@ class _Objective:
         if self.regularisers:
             diagonal += reduce(torch.add, (each.curvature for each in self.regularisers))
         self.scaling = diagonal.rsqrt()[..., None].expand(-1, -1, 2).flatten()
-        self.stray = StraySteps(tile, estimate, frames, modes, hessian, stage.stray) if stage.stray else None
+        self.stray = (
+            StraySteps(tile, estimate, frames, modes, hessian, stage.stray) if stage.stray else None
+        )
         self.instrument = InstrumentSteps(
             tile, start, frames, modes, stage.free, hessian, self.frame_weights
         )
@@ -151,7 +152,9 @@ class _Objective:
             specimen = fast_fft2(spectrum, inverse=True).mul_(factor)
             spectrum = fast_fft2(specimen, inverse=False)
             curvature = trial.wavefront_curvature + change
-            trial = replace(trial, wavefront_curvature=curvature, slow_phase=self.slow.start + ripples)
+            trial = replace(
+                trial, wavefront_curvature=curvature, slow_phase=self.slow.start + ripples
+            )
             cost, by_ripples = self.slow.prior(ripples)
             loss += cost
 
@@ -194,7 +197,9 @@ def refine(
     for done in range(stage.most_rounds):
         if done >= stage.least_rounds and estimate.unsettled_rad < SETTLED_RAD:
             break
-        estimate = _round(_Objective(tile, estimate, frames, stage, regularisers), estimate, frames, stage)
+        estimate = _round(
+            _Objective(tile, estimate, frames, stage, regularisers), estimate, frames, stage
+        )
     return estimate
 
 

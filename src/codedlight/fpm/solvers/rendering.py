@@ -20,6 +20,7 @@ from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import phasor, resized
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.leds import wavefront_rad_per_um2
+from codedlight.fpm.solvers.slow_phase import glass_level, unwrapped
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
 BACKGROUND_SAMPLES = 48
@@ -120,20 +121,33 @@ def _mean_gain(tile: Tile, estimate: Estimate) -> float:
     return float(np.exp(np.quantile(estimate.frame_gains[direct > 0], 0.7)))
 
 
-def render_half_widths(tile: Tile, half_widths: Tensor, zoom: int) -> Array:
-    """Intervals' half-widths (2, y, x) over the padded tile, on the grid of ``render``.
-
-    They come as one complex image: the amplitude's + i × the phase's.
-    """
-    grid = tile.grid
+def _interpolated(grid: TileGrid, images: Tensor, zoom: int) -> Tensor:
+    """Smooth images (count, y, x) of the padded tile, on the grid of ``render``."""
     y, x = (
         np.linspace(part.start, part.stop, 2 * side * zoom + 1)[1::2] * 2 / whole - 1
         for part, whole, side in zip(grid.unpadded, grid.shape, grid.window.shape, strict=True)
     )
     places = torch.stack(torch.meshgrid(grid.tensor(x), grid.tensor(y), indexing="xy"), dim=-1)
-    images = grid_sample(half_widths.float()[None], places[None], "bilinear", "border", False)
-    amplitude, phase = images[0]
+    return grid_sample(images.float()[None], places[None], "bilinear", "border", False)[0]
+
+
+def render_half_widths(tile: Tile, half_widths: Tensor, zoom: int) -> Array:
+    """Intervals' half-widths (2, y, x) over the padded tile, on the grid of ``render``.
+
+    They come as one complex image: the amplitude's + i × the phase's.
+    """
+    amplitude, phase = _interpolated(tile.grid, half_widths, zoom)
     return torch.complex(amplitude * tile.bright_level**0.5, phase).cpu().numpy()
+
+
+def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:
+    """The unwrapped phase over the glass's, blurred, on the grid of ``render``.
+
+    It tells the whole turns that the complex image cannot hold.
+    """
+    phase = unwrapped(tile.grid, estimate)[0]
+    phase -= glass_level(phase[tile.grid.unpadded_on(phase.shape)])
+    return _interpolated(tile.grid, phase[None], zoom)[0].half().cpu().numpy()
 
 
 def render(tile: Tile, estimate: Estimate, zoom: int, shift_px: Sequence[float] = (0, 0)) -> Array:

@@ -35,7 +35,9 @@ class Ripples:
         self.device, radii = grid.device, grid.pupil_radii_px
         self.reaches = [max(1, int(radius * SLOW_BAND)) for radius in radii]
         self.orders = [torch.arange(-n, n + 1, device=grid.device) for n in self.reaches]
-        self.frequencies = torch.hypot(self.orders[0][:, None] / radii[0], self.orders[1] / radii[1])
+        self.frequencies = torch.hypot(
+            self.orders[0][:, None] / radii[0], self.orders[1] / radii[1]
+        )
         y, x = (fast_length(SAMPLES_A_PERIOD * reach + 1) for reach in self.reaches)
         self.coarse_shape = y, x
 

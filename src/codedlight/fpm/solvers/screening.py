@@ -10,13 +10,12 @@ from codedlight.fpm.solvers.tile import Tile, make_tile, on_model_grid
 
 NEIGHBOURS, DROPPED_SHARE = 4, 0.15
 """A frame was dropped if its signal is below this share of that of so many nearest LEDs."""
-FALSELY_BRIGHT, SPECKLE_CONTRAST, PATCHES = 0.4, 0.45, 6
 
 
-def screened_tile(grid: TileGrid, corrected: CorrectedFrames) -> tuple[Tile, Array]:
+def screened_tile(grid: TileGrid, corrected: CorrectedFrames) -> Tile:
     """The tile without its dropped frames."""
     frames, ignored = on_model_grid(grid, corrected)
-    return make_tile(grid, frames, ignored, dropped_frames(grid, frames)), np.zeros(len(frames), bool)
+    return make_tile(grid, frames, ignored, dropped_frames(grid, frames))
 
 
 def dropped_frames(grid: TileGrid, frames: Tensor) -> Array:

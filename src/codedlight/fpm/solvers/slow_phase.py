@@ -71,6 +71,12 @@ def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
     return phase, ripples + basis.adjoint(rest) / rest.numel()
 
 
+def slowest(basis: Ripples, ripples: Tensor) -> Tensor:
+    """The broadest part of a slow phase, on the coarse grid."""
+    band = torch.exp(-((basis.frequencies / SLOWEST) ** 2))
+    return basis.image(ripples * band, basis.coarse_shape)
+
+
 def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimate:
     """The estimate with this slow phase added to its specimen."""
     specimen = fast_fft2(estimate.spectrum, inverse=True)
@@ -143,6 +149,5 @@ class SlowPhaseSteps:
 
     def change_rad(self, ripples: Tensor) -> float:
         """How far these differ from the start's, over the few parts of the tile that differ most."""
-        slowest = (ripples - self.start) * torch.exp(-((self.basis.frequencies / SLOWEST) ** 2))
-        change = self.basis.image(slowest, self.phase.shape)[self.inside]
+        change = slowest(self.basis, ripples - self.start)[self.inside]
         return float((change - change.median()).abs().quantile(0.98))

@@ -79,7 +79,7 @@ class Stitching:
     def __init__(
         self, windows: list[Window], fetch: Callable[[int], Array], match: bool = True
     ) -> None:
-        self.windows, self.fetch = windows, fetch
+        self.windows, self.fetch, self.match = windows, fetch, match
         self.down = _blend_weights(sorted({(w.top, w.rows.stop) for w in self.windows}))
         self.across = _blend_weights(sorted({(w.left, w.columns.stop) for w in self.windows}))
         self.phases = np.zeros((len(windows), len(PHASE_RIDGE)))
@@ -133,22 +133,30 @@ class Stitching:
         wanted = Window(region.top + top, region.left, bottom - top, region.width)
         if len(self.windows) == 1:
             return self.fetch(0)[wanted.inside(self.windows[0])]
-        image = np.zeros(wanted.shape, np.complex64)
+        image = np.zeros(wanted.shape, np.result_type(self.fetch(0), np.float32))
         for number, window in enumerate(self.windows):
             shared = window.overlap(wanted)
             if shared is None:
                 continue
             rows, columns = shared.inside(window)
-            y, x = ((np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1 for n in window.shape)
-            coefficients = self.phases[number].reshape(DEGREE + 1, -1).astype(np.float32)
-            phase = legvander(y[rows], DEGREE) @ coefficients @ legvander(x[columns], DEGREE).T
             weight = self.down[window.top, window.rows.stop][rows, None]
             weight = weight * np.float32(np.exp(self.log_scales[number]))
-            weight = weight * self.across[window.left, window.columns.stop][columns]
-            factor = np.empty(phase.shape, np.complex64)
-            factor.real, factor.imag = np.cos(phase) * weight, np.sin(phase) * weight
+            factor = weight * self.across[window.left, window.columns.stop][columns]
+            if self.match:
+                factor = factor * self._phasors(number, rows, columns)
             image[shared.inside(wanted)] += factor * self.fetch(number)[rows, columns]
         return image
+
+    def _phasors(self, number: int, rows: slice, columns: slice) -> Array:
+        """exp(i p_t) over a part of one tile."""
+        y, x = (
+            (np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1 for n in self.windows[number].shape
+        )
+        coefficients = self.phases[number].reshape(DEGREE + 1, -1).astype(np.float32)
+        phase = legvander(y[rows], DEGREE) @ coefficients @ legvander(x[columns], DEGREE).T
+        phasors = np.empty(phase.shape, np.complex64)
+        phasors.real, phasors.imag = np.cos(phase), np.sin(phase)
+        return phasors
 
 
 def _segments(one: Window, other: Window) -> Iterator[Window]:

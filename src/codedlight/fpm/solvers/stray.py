@@ -21,10 +21,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.forward import StrayField, phasor, resized, spectrum_of
+from codedlight.fpm.physics.forward import StrayField, resized, spectrum_of
 from codedlight.fpm.physics.grid import Estimate, Modes
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.tile import Tile
@@ -75,7 +75,13 @@ class StraySteps:
     """
 
     def __init__(
-        self, tile: Tile, estimate: Estimate, frames: Array, modes: Modes, hessian: Hessian, share: float
+        self,
+        tile: Tile,
+        estimate: Estimate,
+        frames: Array,
+        modes: Modes,
+        hessian: Hessian,
+        share: float,
     ) -> None:
         grid, self._numbers = tile.grid, torch.from_numpy(modes.numbers).to(tile.grid.device)
         radius_px, distances = hessian.radius_px, grid.edge_distances_px(estimate, modes)
@@ -90,17 +96,25 @@ class StraySteps:
         residuals *= measured >= 0
         levels, mismatches = _broad_mismatch(residuals)
 
-        system = grid.system(replace(estimate, stray=None, frame_gains=estimate.frame_gains[frames]), modes)
-        brightness = system.weights.new_zeros(len(frames)).index_add(0, system.frames, system.weights)
+        system = grid.system(
+            replace(estimate, stray=None, frame_gains=estimate.frame_gains[frames]), modes
+        )
+        brightness = system.weights.new_zeros(len(frames)).index_add(
+            0, system.frames, system.weights
+        )
         order = np.lexsort((distances[near], row))
         leads = order[np.searchsorted(row[order], np.arange(len(rows)))]  # Each frame's innermost.
         centres, radii_px = system.centres_px[near], system.radii_px[near]
-        (centre_y, centre_x), (radius_y, radius_x) = (v.T[..., None, None] for v in (centres, radii_px))
+        (centre_y, centre_x), (radius_y, radius_x) = (
+            v.T[..., None, None] for v in (centres, radii_px)
+        )
         from_rim = torch.hypot((y[:, None] - centre_y) / radius_y, (x - centre_x) / radius_x) - 1
         from_rim *= radius_px
         depth = grid.tensor(distances[near])[:, None, None]
         strip = torch.exp(-(((from_rim - depth / 2) / (depth.abs() / 2 + RIM_PX)) ** 2))
-        strip *= (depth.abs() < CLEARLY_INSIDE * radius_px) * (mismatches / brightness[rows])[row, None, None]
+        strip *= (depth.abs() < CLEARLY_INSIDE * radius_px) * (mismatches / brightness[rows])[
+            row, None, None
+        ]
         power = avg_pool2d(resized(hessian.power, box)[None], 3, 1, 1)
         variances = share * power * (RIM_ERROR**2 * torch.exp(-((from_rim / RIM_PX) ** 2)) + strip)
 
@@ -108,7 +122,9 @@ class StraySteps:
         broad = share * mismatches[:, None, None] * ramp / ramp.sum()
         broad[:, *reaches] += levels
         direct = grid.direct_light(estimate)[frames[rows]]
-        clear = (modes.sum_by_frame(abs(distances) < CLEARLY_INSIDE * radius_px)[rows] == 0) & (direct > 0)
+        clear = (modes.sum_by_frame(abs(distances) < CLEARLY_INSIDE * radius_px)[rows] == 0) & (
+            direct > 0
+        )
         if clear.sum() > 1:
             relative = residuals[clear] / grid.tensor(direct[clear] ** 0.5)[:, None, None]
             relative = (relative - relative.mean(dim=0)) / (1 - 1 / len(relative)) ** 0.5
@@ -124,8 +140,12 @@ class StraySteps:
         self.size = 2 * len(mode)
         shaded = torch.zeros(len(near), dtype=torch.bool, device=grid.device)
         shaded[leads[clear]] = True
-        self._shading = (shaded[mode] & (radii[down, across] < SHADING_BAND * radius_px)).nonzero()[:, 0]
-        _, self._groups, counts = (down * len(x) + across)[self._shading].unique(return_inverse=True, return_counts=True)
+        self._shading = (shaded[mode] & (radii[down, across] < SHADING_BAND * radius_px)).nonzero()[
+            :, 0
+        ]
+        _, self._groups, counts = (down * len(x) + across)[self._shading].unique(
+            return_inverse=True, return_counts=True
+        )
         self._shares = 1 / counts
 
         dense = torch.zeros(len(distances), *box, dtype=torch.complex64, device=grid.device)
@@ -134,7 +154,9 @@ class StraySteps:
             at = known.frequencies_px + known.frequencies_px.new_tensor(reaches)
             dense[known.modes, at[:, 0], at[:, 1]] = known.values
         chosen = torch.from_numpy(near).to(grid.device)[mode]
-        self.start = StrayField(chosen, torch.stack([y[down], x[across]], 1), dense[chosen, down, across])
+        self.start = StrayField(
+            chosen, torch.stack([y[down], x[across]], 1), dense[chosen, down, across]
+        )
 
     def _without_common(self, values: Tensor) -> Tensor:
         """Shading that all frames share is the specimen's. This projection is its own adjoint."""
@@ -151,7 +173,9 @@ class StraySteps:
 
     def gradient(self, stray: StrayField, by_values: Tensor) -> Tensor:
         """By the steps, from the misfit's gradient by the values."""
-        return torch.view_as_real(self._without_common(by_values + stray.values * self.precision) * self.scaling).flatten()
+        return torch.view_as_real(
+            self._without_common(by_values + stray.values * self.precision) * self.scaling
+        ).flatten()
 
     def stored(self, stray: StrayField) -> StrayField:
         """With its modes numbered as an ``Estimate`` has them."""

@@ -14,7 +14,6 @@ from codedlight.core.errors import InputError
 from codedlight.core.settings import Quality
 from codedlight.fpm.diagnostics.blank import why_blank
 from codedlight.fpm.diagnostics.residuals import (
-    GoodnessOfFit,
     contradicts_patterns,
     goodness_of_fit,
     is_redundant,
@@ -24,9 +23,11 @@ from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um, pad_samples
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers import direct, multiplexed, sequential
+from codedlight.fpm.solvers import direct, multiplexed, ptychography, sequential
+from codedlight.fpm.solvers.halves import slow_phase_error
+from codedlight.fpm.solvers.prediction import Prediction
 from codedlight.fpm.solvers.registration import registration_px
-from codedlight.fpm.solvers.rendering import render, render_half_widths
+from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
 from codedlight.fpm.solvers.screening import screened_tile
 from codedlight.fpm.solvers.tile import Tile, make_tile
 
@@ -35,10 +36,8 @@ if TYPE_CHECKING:
 
 Method: TypeAlias = Literal["ptychography", "dpc", "bright-field", "dark-field"]
 
-REFOCUS_ABOVE = 0.15
-"""A tile that leaves more than this share unexplained may lie at another focus than the rest."""
-LEAST_CONTRAST = 0.04
-"""A tile with less is too blank to be focused on its own."""
+REFOCUS_ABOVE = 0.4
+"""A tile with a larger prediction error may lie at another focus than the rest."""
 
 
 class Fit(NamedTuple):
@@ -56,14 +55,9 @@ class SolvedTile(NamedTuple):
 
     image: Array
     """(channels, y, x). With intervals, as many channels of ``render_half_widths`` follow."""
+    slow_phase: Array
+    """(channels, y, x): that of ``render_slow_phase``."""
     diagnostics: list[TileDiagnostics]
-
-
-def solve_without_model(tile: Tile, quality: Quality) -> Estimate:
-    """Ptychography, by the solver that suits the tile's frames."""
-    if tile.grid.modes.multiplexed:
-        return multiplexed.solve(tile, multiplexed.PLANS[quality])
-    return sequential.solve(tile, sequential.PLANS[quality])
 
 
 @dataclass(frozen=True)
@@ -106,7 +100,8 @@ class TileSolver:
             )
         if self.method in ("bright-field", "dark-field"):
             image = abs(image).astype(np.complex64)
-        return SolvedTile(image, diagnostics)
+        slow = np.stack([render_slow_phase(fit.tile, fit.estimate, self.zoom) for fit in fits])
+        return SolvedTile(image, slow, diagnostics)
 
     @torch.inference_mode()
     def fit(self, window: Window, saved: Array, channel: int, held_out: Sequence[int] = ()) -> Fit:
@@ -117,25 +112,21 @@ class TileSolver:
         blank = why_blank(self.setup, saved, window, channel)
         if blank not in (None, "featureless"):
             return self._blank_fit(setup, window, corrected, blank)
-        if self.method != "ptychography":
-            setup = _with_plane_waves(setup)
-        try:
-            fit = self._fit(self._grid(setup, window), corrected, channel, held_out)
-        except direct.UnusableFramesError:
-            return self._blank_fit(setup, window, corrected, "unusable")
-        found = replace(fit.diagnostics, blank=blank if fit.tile.usable.any() else "unusable")
-        unexplained = found.unexplained or 0.0
-        blurred = unexplained > REFOCUS_ABOVE and found.contrast > LEAST_CONTRAST
-        if self.quality == "best" and blurred:
-            wide = self._grid(setup, window, largest_defocus_um(setup.optics))
-            defocus_um = sequential.scan_focus(screened_tile(wide, corrected)[0])
-            if abs(defocus_um - found.defocus_um) > focus_step_um(setup.optics) / 2:
-                setup = setup.replace(optics=setup.optics.replace(defocus_um=defocus_um))
-                again = self._fit(self._grid(setup, window), corrected, channel, held_out)
-                remaining = again.diagnostics.unexplained
-                if remaining is not None and remaining < unexplained / 2:
-                    return again
-        return fit._replace(diagnostics=found)
+        if self.method == "ptychography":
+            fit = self._ptychography(setup, window, corrected, channel, held_out)
+        else:
+            tile = screened_tile(self._grid(_with_plane_waves(setup), window), corrected)
+            try:
+                estimate = (
+                    direct.phase_contrast(tile.without(held_out))
+                    if self.method == "dpc"
+                    else direct.mean_frame(tile.without(held_out), self.method == "bright-field")
+                )
+            except direct.UnusableFramesError:
+                return self._blank_fit(setup, window, corrected, "unusable")
+            fit = Fit(tile, estimate, _diagnostics(tile, estimate, corrected), None)
+        blank = blank if fit.tile.usable.any() else "unusable"
+        return fit._replace(diagnostics=replace(fit.diagnostics, blank=blank))
 
     @cached_property
     def _redundant(self) -> bool:
@@ -154,38 +145,70 @@ class TileSolver:
         level = max(float(corrected.intensity.double().mean()), 0)
         tile = make_tile(grid, even, left_out=np.ones(count, bool))
         tile = replace(tile, bright_level=level, dark_level=0.0)
-        diagnostics = replace(_diagnostics(tile, tile.initial, corrected), blank=blank)
+        diagnostics = replace(
+            _diagnostics(tile, tile.initial, corrected), blank=blank, left_out_frames=()
+        )
         return Fit(tile, tile.initial, diagnostics, None)
 
-    def _fit(
-        self, grid: TileGrid, corrected: CorrectedFrames, channel: int, held_out: Sequence[int]
+    def _open(
+        self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
+    ) -> "_Opened":
+        whole = multiplexed.with_frame_levels(screened_tile(self._grid(setup, window), corrected))
+        return _Opened(whole, *ptychography.tested(whole.without(held_out)))
+
+    def _open_in_focus(
+        self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
+    ) -> "_Opened":
+        """A tile that predicts badly tries the focus that a scan suggests."""
+        opened = self._open(setup, window, corrected, held_out)
+        if self.quality != "best" or not opened.prediction.error > REFOCUS_ABOVE:
+            return opened
+        wide = self._grid(setup, window, largest_defocus_um(setup.optics))
+        defocus_um = sequential.scan_focus(screened_tile(wide, corrected))
+        if abs(defocus_um - opened.estimate.pupil_terms[0]) < focus_step_um(setup.optics) / 2:
+            return opened
+        setup = setup.replace(optics=setup.optics.replace(defocus_um=defocus_um))
+        again = self._open(setup, window, corrected, held_out)
+        return again if again.prediction.beats(opened.prediction) else opened
+
+    def _ptychography(
+        self,
+        setup: FpmSetup,
+        window: Window,
+        corrected: CorrectedFrames,
+        channel: int,
+        held_out: Sequence[int],
     ) -> Fit:
-        whole, evened = screened_tile(grid, corrected)
-        whole = multiplexed.with_frame_levels(whole) if self.method == "ptychography" else whole
+        whole, estimate, prediction = self._open_in_focus(setup, window, corrected, held_out)
         tile, half_widths, novelty = whole.without(held_out), None, None
-        if self.method == "dpc":
-            estimate = direct.phase_contrast(tile)
-        elif self.method != "ptychography":
-            estimate = direct.mean_frame(tile, bright=self.method == "bright-field")
-        elif not tile.usable.any():
-            estimate = tile.initial
-        elif self.learned:
-            estimate, half_widths, novelty = self.learned[channel](tile)
+        if not tile.usable.any():
+            return Fit(whole, estimate, _diagnostics(whole, estimate, corrected), None)
+        if self.learned:
+            estimate, half_widths, novelty = self.learned[channel](tile, estimate)
         else:
-            estimate = solve_without_model(tile, self.quality)
-        checkable = self.method == "ptychography" and self._redundant
-        goodness = goodness_of_fit(tile, estimate) if checkable else GoodnessOfFit()
-        diagnostics = replace(
-            _diagnostics(tile, estimate, corrected),
-            unexplained=goodness.unexplained,
-            misfit=goodness.misfit,
-            contrast=goodness.contrast,
+            estimate = ptychography.finished(tile, estimate, self.quality)
+        thorough = self.quality == "best" or self.intervals
+        slow_error = slow_phase_error(tile, estimate) if thorough else None
+        found = replace(
+            _diagnostics(whole, estimate, corrected),
             novelty=novelty,
             contradicts_patterns=contradicts_patterns(whole),
-            evened_frames=np.flatnonzero(evened).tolist(),
-            left_out_frames=np.flatnonzero(~whole.usable).tolist(),
         )
-        return Fit(whole, estimate, diagnostics, half_widths)
+        if slow_error is not None:
+            inside = slow_error[tile.grid.unpadded_on(slow_error.shape)]
+            found = replace(found, disagreement_rad=float(inside.square().mean().sqrt()))
+        if self._redundant:
+            error = None if np.isnan(prediction.error) else prediction.error
+            found = replace(
+                found, prediction_error=error, **goodness_of_fit(tile, estimate)._asdict()
+            )
+        return Fit(whole, estimate, found, half_widths)
+
+
+class _Opened(NamedTuple):
+    tile: Tile
+    estimate: Estimate
+    prediction: Prediction
 
 
 def _with_plane_waves(setup: FpmSetup) -> FpmSetup:
@@ -194,4 +217,7 @@ def _with_plane_waves(setup: FpmSetup) -> FpmSetup:
 
 def _diagnostics(tile: Tile, estimate: Estimate, corrected: CorrectedFrames) -> TileDiagnostics:
     pixels = corrected.hot_pixels, corrected.saturated_pixels
-    return TileDiagnostics(estimate.pupil_terms.tolist(), tile.dark_level, *pixels)
+    left_out = np.flatnonzero(~tile.usable).tolist()
+    return TileDiagnostics(
+        estimate.pupil_terms.tolist(), tile.dark_level, *pixels, left_out_frames=left_out
+    )

@@ -1,0 +1,71 @@
+"""Keeping a fitted change only if the hidden parts of the frames are predicted better with it.
+
+Each kind of change is taken back in turn, the least likely first. It stays back unless the fit
+with it beats the fit without by more than chance.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.trials import Trial, probe
+from codedlight.fpm.physics.leds import exposures, illumination_na, led_brightness
+from codedlight.fpm.setup import FpmSetup
+
+LEAST_MOVE, LEAST_BRIGHTNESS = 0.004, 0.04
+"""Changes below this share of the aperture, or of the brightness, are not worth a test."""
+
+
+def _stated_positions(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    """A new orientation has no stated corrections to go back to, since they were for the old."""
+    same = fitted.leds.mirror_x == stated.leds.mirror_x and fitted.leds.order == stated.leds.order
+    return fitted.replace(
+        leds=fitted.leds.replace(corrections_na=stated.leds.corrections_na * same)
+    )
+
+
+def _stated_aperture(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    return fitted.replace(optics=fitted.optics.with_aperture(stated.optics.numerical_aperture))
+
+
+def _stated_pose(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    kept = ("brightness", "corrections_na", "wavefront_curvature", "size_mm")
+    return fitted.replace(leds=stated.leds.replace(**{k: getattr(fitted.leds, k) for k in kept}))
+
+
+def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    return fitted.replace(
+        leds=fitted.leds.replace(brightness=stated.leds.brightness),
+        frames=fitted.frames.replace(exposures_ms=stated.frames.exposures_ms),
+    )
+
+
+UNDOING: tuple[Callable[[FpmSetup, FpmSetup], FpmSetup], ...] = (
+    _stated_positions,
+    _stated_aperture,
+    _stated_pose,
+    _stated_brightness,
+)
+
+
+def _differ(one: FpmSetup, other: FpmSetup) -> bool:
+    apertures = [setup.optics.numerical_aperture for setup in (one, other)]
+    old, new = (illumination_na(setup.leds) for setup in (one, other))
+    moves = np.hypot(*(new - old).T) / np.hypot(*old.T).clip(min=apertures[0])
+    levels = (np.r_[led_brightness(s.leds), exposures(s)] + 1e-9 for s in (one, other))
+    return bool(
+        max(moves.max(), abs(apertures[1] / apertures[0] - 1)) > LEAST_MOVE
+        or abs(np.log(np.divide(*levels))).max() > LEAST_BRIGHTNESS
+    )
+
+
+def with_proven_changes(data: CalibrationData, stated: FpmSetup, fitted: Trial) -> Trial:
+    """``fitted``, which is a ``probe``, with the stated value of whatever does not help."""
+    for undo in UNDOING:
+        simpler = undo(stated, fitted.setup)
+        if not _differ(simpler, fitted.setup):
+            fitted = Trial(simpler, fitted.prediction)
+        elif not fitted.prediction.beats((rival := probe(data, simpler)).prediction):
+            fitted = rival
+    return fitted

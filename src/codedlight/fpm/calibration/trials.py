@@ -1,0 +1,123 @@
+"""Putting a setup to the test: a short fit of one window, judged by what it predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from codedlight.core.errors import SetupError
+from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.pose import fitted_pose
+from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um
+from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers import multiplexed, ptychography
+from codedlight.fpm.solvers.instrument import Free
+from codedlight.fpm.solvers.prediction import Prediction
+from codedlight.fpm.solvers.refinement import Stage
+from codedlight.fpm.solvers.sequential import (
+    BRIGHT_FIELD,
+    CLEAR_OF_EDGE,
+    INNER,
+    WITH_EDGE,
+    scan_focus,
+)
+
+GOOD_ENOUGH = 0.08
+"""With a prediction error this small, no other arrangement of the LEDs is worth trying."""
+DECISIVE = 1.4
+"""A setup that differs grossly from the stated one must predict this many times better."""
+EDGE_PX = 1.5
+"""LEDs this near the pupil's edge may be on either side of it."""
+MIDDLE = 2.3
+"""In apertures. The LEDs within this tell the pose well enough for all of them."""
+
+_POSE = Free.LOW_ORDER_PUPIL | Free.POSE
+SPECIMEN_FIRST = [*CLEAR_OF_EDGE, replace(WITH_EDGE, free=Free.LOW_ORDER_PUPIL | Free.SHIFT)]
+"""A thick specimen must be found before the LEDs may move, or they take the blame for it."""
+_POSING = replace(WITH_EDGE, evaluations=18, free=_POSE | Free.FRAME_GAINS, stray=0.1)
+_FROM_SPECIMEN = [*SPECIMEN_FIRST, _POSING]
+"""The plan tried first, for LEDs near their stated places."""
+_FROM_GEOMETRY = [
+    Stage(12, _POSE, BRIGHT_FIELD, EDGE_PX),
+    Stage(10, Free.FRAME_GAINS, INNER, EDGE_PX, reweight=True),
+    replace(_POSING, wiener=False),
+]
+"""For LEDs and exposures too far off for any specimen to fit."""
+MULTIPLEXED_POSING = replace(
+    multiplexed.OPENING[0], evaluations=20, free=_POSE | Free.BACKGROUNDS, stray=0.1
+)
+_PROBE = [
+    *CLEAR_OF_EDGE,
+    WITH_EDGE,
+    Stage(5, na_limit=MIDDLE, reweight=True),
+    replace(WITH_EDGE, evaluations=16, free=Free.PUPIL, na_limit=MIDDLE, stray=0.1),
+]
+"""Leaves the LEDs and their brightness as the setup has them."""
+_MULTIPLEXED_PROBE = [*multiplexed.OPENING, replace(multiplexed.OPENING[0], stray=0.1)]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A setup, and how its fit predicted the hidden parts of the frames."""
+
+    setup: FpmSetup
+    prediction: Prediction
+
+    @property
+    def error(self) -> float:
+        """NaN if the frames show too little."""
+        return self.prediction.error
+
+    @property
+    def rank(self) -> float:
+        """The error, or for a trial that shows nothing that of one that predicts nothing."""
+        return float(np.nan_to_num(self.error, nan=1.0))
+
+    def overturns(self, other: "Trial") -> bool:
+        """Whether this rival is so much better that the other's setup must be a mistake."""
+        return self.rank * DECISIVE < other.rank and self.prediction.beats(other.prediction)
+
+
+def probe(data: CalibrationData, setup: FpmSetup) -> Trial:
+    """The setup just as it is, on the main window."""
+    plan = _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
+    return Trial(setup, ptychography.tested(data.tile(setup, data.main), plan)[1])
+
+
+def quick_fit(
+    data: CalibrationData, setup: FpmSetup, window: Window | None = None, refocus: bool = True
+) -> Trial:
+    """Focus, then fit the pose to the frames near the axis, by default on the small window."""
+    window = window or data.small
+    if not refocus:
+        return _best_fit(data, setup, window)
+    defocus_um = scan_focus(data.tile(setup, window, largest_defocus_um(setup.optics)))
+    found = _best_fit(
+        data, setup.replace(optics=setup.optics.replace(defocus_um=defocus_um)), window
+    )
+    moved_um = abs(found.setup.optics.defocus_um[0] - setup.optics.defocus_um[0])
+    if moved_um < focus_step_um(setup.optics):
+        return found
+    # Frames that hardly overlap fit at any focus, and then the stated one stands.
+    stated = _best_fit(data, setup, window)
+    return found if found.prediction.beats(stated.prediction) else stated
+
+
+def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
+    if data.multiplexed:
+        return _fit(data, setup, window, [*multiplexed.OPENING, MULTIPLEXED_POSING])
+    first = _fit(data, setup, window, _FROM_SPECIMEN)
+    if not first.error > GOOD_ENOUGH:
+        return first
+    second = _fit(data, setup, window, _FROM_GEOMETRY)
+    return second if second.prediction.beats(first.prediction) else first
+
+
+def _fit(data: CalibrationData, setup: FpmSetup, window: Window, plan: Sequence[Stage]) -> Trial:
+    estimate, prediction = ptychography.tested(data.tile(setup, window), plan)
+    try:
+        leds = fitted_pose(setup.leds, estimate.na[:, ::-1], data.point_mm(window))
+        optics = setup.optics.replace(defocus_um=estimate.pupil_terms[0])
+    except SetupError:  # The fit ran off to an instrument that cannot exist.
+        return Trial(setup, replace(prediction, errors=prediction.errors * 0 + 1))
+    return Trial(setup.replace(leds=leds, optics=optics), prediction)
