@@ -9,6 +9,7 @@ LEDs inside the aperture, so the one nearest to the setup is taken. The fit is o
 import numpy as np
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.02
@@ -24,6 +25,22 @@ FARTHEST = 2.5
 """In apertures. LEDs beyond this stay dark under every (s, t) that is tried."""
 
 
+def _lit(tile: Tile) -> Array:
+    """(frames,): from 0 for a frame that is plainly dark field, to 1 for one plainly bright."""
+    levels = tile.mean_intensities / tile.grid.direct_light(tile.initial, -np.inf).clip(min=1e-9)
+    levels *= tile.usable
+    return np.interp(levels / max(np.sort(levels)[-3:][0], 1e-30), (DARK, BRIGHT), (0, 1))
+
+
+def of_wrong_kind(tile: Tile, estimate: Estimate) -> Array:
+    """True for frames of single LEDs that are plainly bright or dark against the estimate."""
+    lit, margin_px = _lit(tile), 1 + EDGE_WIDTH * tile.grid.pupil_radii_px.mean()
+    inside, reached = (tile.grid.direct_light(estimate, px) > 0 for px in (margin_px, -margin_px))
+    near = tile.grid.modes.mean_na(estimate.na) < FARTHEST * estimate.aperture
+    wrong = (inside & (lit == 0)) | (~reached & near & (lit == 1))
+    return np.asarray(wrong & tile.usable & (not tile.grid.modes.multiplexed))
+
+
 def directions_by_brightness(tile: Tile) -> Array | None:
     """(leds, yx), or None if the stated directions agree with the frames, or mix LEDs."""
     start, modes = tile.initial, tile.grid.modes
@@ -31,8 +48,7 @@ def directions_by_brightness(tile: Tile) -> Array | None:
     frames = np.flatnonzero(tile.usable & (abs(spots[modes.single_leds]) < FARTHEST))
     if modes.multiplexed or len(frames) < 3:
         return None
-    levels = tile.mean_intensities[frames] / tile.grid.direct_light(start, -np.inf)[frames]
-    lit = np.interp(levels / np.sort(levels)[-3], (DARK, BRIGHT), (0, 1))
+    lit = _lit(tile)[frames]
     shifts, scales = (SHIFTS + 1j * SHIFTS[:, None])[..., None], SCALES[:, None, None, None]
     radii = abs(spots[modes.single_leds[frames]] * scales + shifts).astype(np.float32)
     costs = np.square((1 - np.tanh((radii - 1) / EDGE_WIDTH / 2)) / 2 - lit).sum(axis=-1)

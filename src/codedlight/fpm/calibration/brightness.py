@@ -84,6 +84,6 @@ def find_exposures(data: CalibrationData, stated: FpmSetup) -> FpmSetup:
             if np.quantile(abs(gains), 0.9) < np.log(SETTLED if restart else EXPOSURE_JUMP):
                 break
             setup = with_brightness(setup, tile, gains, estimate.led_gains)
-    if setup is stated or not probe(data, stated).prediction.beats(probe(data, setup).prediction):
+    if setup is stated or not probe(data, stated).beats(probe(data, setup)):
         return setup
     return stated  # A thick specimen, not the exposure, made the dark field bright.

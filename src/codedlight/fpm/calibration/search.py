@@ -61,7 +61,7 @@ def search(data: CalibrationData, setup: FpmSetup) -> Trial:
         winner = best
         for trial in (quick_fit(data, rival) for rival in rivals):
             turned = reoriented(pose_change(winner.setup, trial.setup))
-            if trial.overturns(winner) if turned else trial.prediction.beats(winner.prediction):
+            if trial.overturns(winner) if turned else trial.beats(winner):
                 winner = trial
         return winner
 

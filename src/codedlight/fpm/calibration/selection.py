@@ -66,6 +66,6 @@ def with_proven_changes(data: CalibrationData, stated: FpmSetup, fitted: Trial) 
         simpler = undo(stated, fitted.setup)
         if not _differ(simpler, fitted.setup):
             fitted = Trial(simpler, fitted.prediction)
-        elif not fitted.prediction.beats((rival := probe(data, simpler)).prediction):
+        elif not fitted.beats(rival := probe(data, simpler)):
             fitted = rival
     return fitted

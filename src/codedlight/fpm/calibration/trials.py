@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from codedlight.core.errors import SetupError
+from codedlight.fpm.calibration.bright_field import of_wrong_kind
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
+from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
@@ -21,6 +23,7 @@ from codedlight.fpm.solvers.sequential import (
     WITH_EDGE,
     scan_focus,
 )
+from codedlight.fpm.solvers.tile import Tile
 
 GOOD_ENOUGH = 0.08
 """With a prediction error this small, no other arrangement of the LEDs is worth trying."""
@@ -75,13 +78,25 @@ class Trial:
 
     def overturns(self, other: "Trial") -> bool:
         """Whether this rival is so much better that the other's setup must be a mistake."""
-        return self.rank * DECISIVE < other.rank and self.prediction.beats(other.prediction)
+        return self.rank * DECISIVE < other.rank and self.beats(other)
+
+    def beats(self, other: "Trial") -> bool:
+        """Frame by frame, or overall where the two put different frames near the axis."""
+        plainly = self.rank * DECISIVE**2 < other.rank - GOOD_ENOUGH
+        return plainly or self.prediction.beats(other.prediction)
+
+
+def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Prediction]:
+    """A frame that is plainly of another kind than the LEDs make it counts as not predicted."""
+    estimate, found = ptychography.put_to_test(tile, plan)
+    wrong = of_wrong_kind(tile, estimate)
+    return estimate, Prediction(np.where(wrong, 1, found.errors), np.where(wrong, 1, found.signals))
 
 
 def probe(data: CalibrationData, setup: FpmSetup) -> Trial:
     """The setup just as it is, on the main window."""
     plan = _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
-    return Trial(setup, ptychography.tested(data.tile(setup, data.main), plan)[1])
+    return Trial(setup, _put_to_test(data.tile(setup, data.main), plan)[1])
 
 
 def quick_fit(
@@ -100,7 +115,7 @@ def quick_fit(
         return found
     # Frames that hardly overlap fit at any focus, and then the stated one stands.
     stated = _best_fit(data, setup, window)
-    return found if found.prediction.beats(stated.prediction) else stated
+    return found if found.beats(stated) else stated
 
 
 def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
@@ -110,11 +125,11 @@ def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
     if not first.error > GOOD_ENOUGH:
         return first
     second = _fit(data, setup, window, _FROM_GEOMETRY)
-    return second if second.prediction.beats(first.prediction) else first
+    return second if second.beats(first) else first
 
 
 def _fit(data: CalibrationData, setup: FpmSetup, window: Window, plan: Sequence[Stage]) -> Trial:
-    estimate, prediction = ptychography.tested(data.tile(setup, window), plan)
+    estimate, prediction = _put_to_test(data.tile(setup, window), plan)
     try:
         leds = fitted_pose(setup.leds, estimate.na[:, ::-1], data.point_mm(window))
         optics = setup.optics.replace(defocus_um=estimate.pupil_terms[0])

@@ -177,9 +177,9 @@ def iterations(
 ) -> Iterator[Iteration]:
     """Each iteration on a tile ``with_frame_levels`` that has usable frames.
 
-    ``opened`` is the estimate of ``ptychography.tested``, if it is at hand.
+    ``opened`` is the estimate of ``ptychography.put_to_test``, if it is at hand.
     """
-    opened = opened or ptychography.tested(tile)[0]
+    opened = opened or ptychography.put_to_test(tile)[0]
     usable = np.flatnonzero(tile.usable)
     full_scan = not tile.grid.modes.multiplexed and len(usable) > MOST_FRAMES
     if full_scan:

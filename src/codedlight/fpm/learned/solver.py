@@ -49,7 +49,7 @@ class LearnedSolver:
         return isinstance(self.network, restorer.Restorer)
 
     def __call__(self, tile: Tile, opened: Estimate) -> LearnedFit:
-        """``opened`` is the estimate of ``ptychography.tested``."""
+        """``opened`` is the estimate of ``ptychography.put_to_test``."""
         if isinstance(self.network, three_stage.ThreeStages):
             return LearnedFit(three_stage.solve(self.network, tile), None, None)
         last = restorer.last_iteration(self.network, tile, self.quality, opened)

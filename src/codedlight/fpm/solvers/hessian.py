@@ -23,10 +23,19 @@ RIM_PX = 1.5
 
 
 class Hessian:
-    """At one estimate. ``mode_curvatures`` (modes,) is h_m."""
+    """At one estimate. ``mode_curvatures`` (modes,) is h_m.
 
-    def __init__(self, spectrum: Tensor, system: OpticalSystem, mode_curvatures: Array) -> None:
-        self.mode_curvatures = mode_curvatures
+    Unless ``direct_light_moves``, the stray field holds it in place as the LEDs move.
+    """
+
+    def __init__(
+        self,
+        spectrum: Tensor,
+        system: OpticalSystem,
+        mode_curvatures: Array,
+        direct_light_moves: bool = True,
+    ) -> None:
+        self.mode_curvatures, self._direct_light_moves = mode_curvatures, direct_light_moves
         self.radii_px = system.radii_px.mean(dim=0).cpu().numpy()
         self.radius_px = float(np.sqrt(self.radii_px.prod()))
         self.power = spectrum.real**2 + spectrum.imag**2
@@ -42,7 +51,7 @@ class Hessian:
         self._edge_distance_px = abs(off_axis - 1) * self.radius_px
 
         # The unscattered light is a peak that only LEDs near the pupil's edge can tell moving.
-        peak = tuple(slice(side // 2 - 1, side // 2 + 2) for side in spectrum.shape)
+        peak = tuple(slice(side // 2 - 2, side // 2 + 3) for side in spectrum.shape)
         self._unscattered = float(self.power[peak].sum())
         self._scattered = self.power.clone()
         self._scattered[peak] = 0
@@ -85,6 +94,7 @@ class Hessian:
         weights = self._rim / 2 + self._pupil_slopes.square().sum(dim=0) * self.aperture / 2
         edges = torch.stack([(self._scattered[window] * weights).sum() for window in self._windows])
         peak = self._unscattered * np.exp(-(self._edge_distance_px**2) / 2) / 4
+        peak *= self._direct_light_moves
         return np.asarray((edges.cpu().numpy() + peak) * self.mode_curvatures)
 
     def slow_phase(self, down: Tensor, across: Tensor) -> Tensor:
@@ -105,4 +115,5 @@ class Hessian:
         bend = (float((slopes * self.aperture).sum() / self.aperture.sum()) / 2) ** 0.5
         contrast = (bend / self.radius_px * frequencies**2).clamp(max=0.7) ** 2
         bright = 2 * float(self.mode_curvatures[self._bright].sum()) * contrast
-        return total + self._unscattered * ((curvature * crossing).sum(dim=0) + bright)
+        direct: Tensor = (curvature * crossing).sum(dim=0) + bright
+        return total + self._unscattered * direct

@@ -61,6 +61,7 @@ class Free(Flag):
     FRAME_GAINS = auto()
     LED_GAINS = auto()
     BACKGROUNDS = auto()
+    GEOMETRY = SHIFT | POSE | APERTURE | LED_POSITIONS
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class InstrumentSteps:
         if free & (Free.LOW_ORDER_PUPIL | Free.PUPIL):
             count = TERMS if Free.PUPIL in free else LOW_ORDER_TERMS
             self.blocks.append(self._pupil(count, hessian, initial.pupil_terms))
-        if free & (Free.SHIFT | Free.POSE | Free.LED_POSITIONS | Free.APERTURE):
+        if free & Free.GEOMETRY:
             self.blocks += self._geometry(free, hessian)
         signals, backgrounds = tile.mean_intensities[frames], start.backgrounds
         if free & (Free.FRAME_GAINS | Free.LED_GAINS):

@@ -24,12 +24,15 @@ from torch.nn.functional import avg_pool2d
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.noise import noise_of_frames
 from codedlight.fpm.solvers.tile import Tile
 
 PATCHES = 3
 """Along each side."""
 GOLDEN = (5**0.5 - 1) / 2
 """Steps of this share of the patches keep frames of neighbouring LEDs apart, in any layout."""
+BRIGHT = 0.4
+"""The null takes frames with this share of the brightest one's light for bright field."""
 BLURRED_NOISE = 1 / 4
 """The share of white noise's variance that the blur, a mean of 2 × 2 pixels, leaves."""
 LEAST_SIGNAL = 0.6
@@ -114,20 +117,17 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     means = (measured * valid).sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True)
     standard = (measured - means) * valid
     standard /= standard.flatten(1).norm(dim=1)[:, None, None] + 1e-12
-    bright = grid.direct_light(estimate)[frames] > 0
-    others = [
-        standard[kind].sum(0) - standard * grid.tensor(kind)[:, None, None]
-        for kind in (bright, ~bright)
-    ]
+    levels = tile.mean_intensities[frames]
+    kinds = grid.tensor(np.stack([levels > BRIGHT * levels.max(), levels <= BRIGHT * levels.max()]))
+    members = kinds[..., None, None] * standard
+    others = members.sum(dim=1, keepdim=True) - members
 
     def hidden(images: Tensor) -> Tensor:
         return torch.stack([image[patch] for image, patch in zip(images, patches, strict=True)])
 
-    valid = hidden(valid)
-    layers = torch.stack(
-        [hidden(each) * valid for each in (measured, tile.predicted(estimate, frames), *others)]
-    )
-    bins = grid.binning
+    whole = measured, tile.predicted(estimate, frames), *others
+    valid, bins = hidden(valid), grid.binning
+    layers = torch.stack([hidden(each) * valid for each in whole])
     layers, valid = (avg_pool2d(each, 2 * bins, bins) for each in (layers, valid))
     y, x = (torch.linspace(-1, 1, side, device=grid.device) for side in valid.shape[1:])
     plane = [(valid * term).flatten(1) for term in (1, y[:, None], x)]
@@ -135,8 +135,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     null, power = actual.square().sum(dim=1), predicted.square().sum(dim=1)
     explained = (actual * predicted).sum(dim=1).clamp(min=0) ** 2 / (null * power + 1e-30)
     errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
-    floors = (
-        tile.noises[frames] ** 2 * BLURRED_NOISE + (FAINTEST * means.flatten().cpu().numpy()) ** 2
-    )
+    filled = torch.where(measured < 0, means, measured)[:, ::bins, ::bins].cpu()
+    floors = noise_of_frames(filled) ** 2 * BLURRED_NOISE
+    floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2
     signals[frames] = 1 - floors * valid.sum((1, 2)).cpu().numpy() / (null.cpu().numpy() + 1e-30)
     return Prediction(errors, signals)

@@ -16,7 +16,7 @@ def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> 
     return solver.solve(tile, plan, estimate)
 
 
-def tested(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, Prediction]:
+def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, Prediction]:
     """A fit to all but a patch of each frame, and how it predicts those. By default the opening."""
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
     estimate = run(with_patches_hidden(tile), plan or solver.OPENING)
@@ -24,6 +24,6 @@ def tested(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, P
 
 
 def finished(tile: Tile, opened: Estimate, quality: Quality) -> Estimate:
-    """The fit to all of every frame, from the estimate that ``tested`` gave."""
+    """The fit to all of every frame, from the estimate that ``put_to_test`` gave."""
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
     return run(tile, solver.CLOSING[quality], opened)

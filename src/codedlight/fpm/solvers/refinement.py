@@ -25,7 +25,7 @@ from torch import Tensor
 
 from codedlight.core.arrays import Array
 from codedlight.core.lbfgs import descend
-from codedlight.fpm.physics.forward import Measurements, resized
+from codedlight.fpm.physics.forward import Measurements, OpticalSystem, resized
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2, misfit
 from codedlight.fpm.solvers.hessian import Hessian
@@ -33,6 +33,7 @@ from codedlight.fpm.solvers.instrument import Free, InstrumentSteps
 from codedlight.fpm.solvers.regularisers import RegulariserFactory, Wiener
 from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
 from codedlight.fpm.solvers.stray import StraySteps
+from codedlight.fpm.solvers.stray_prior import stray_prior
 from codedlight.fpm.solvers.tile import Tile
 
 LEAST_SIGNAL_SHARE = 0.2
@@ -106,7 +107,8 @@ class _Objective:
             grid.binning,
         )
 
-        hessian = self._hessian(tile.mean_intensities[frames])
+        system = grid.system(start, modes)
+        hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
         self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
         self.detail = self.slow.detail if self.slow else start.spectrum
         factories = [Wiener, *regularisers] if stage.wiener else regularisers
@@ -115,26 +117,27 @@ class _Objective:
         if self.regularisers:
             diagonal += reduce(torch.add, (each.curvature for each in self.regularisers))
         self.scaling = diagonal.rsqrt()[..., None].expand(-1, -1, 2).flatten()
-        self.stray = (
-            StraySteps(tile, estimate, frames, modes, hessian, stage.stray) if stage.stray else None
-        )
+        self.stray = None
+        if stage.stray:
+            prior = stray_prior(tile, estimate, frames, modes, system, stage.stray)
+            moving = bool(stage.free & Free.GEOMETRY)
+            self.stray = StraySteps(start, modes, system, prior, hessian.mode_curvatures, moving)
         self.instrument = InstrumentSteps(
             tile, start, frames, modes, stage.free, hessian, self.frame_weights
         )
         parts = self.slow, self.stray, self.instrument
         self.sizes = [len(self.scaling), *(part.size if part else 0 for part in parts)]
 
-    def _hessian(self, signals: Array) -> Hessian:
+    def _hessian(self, system: OpticalSystem, signals: Array, strays: bool) -> Hessian:
         """A mode counts by its rough share of its frame's light, which falls steeply with angle."""
         start, modes = self.start, self.modes
-        system = self.grid.system(start, modes)
         brightness = system.weights.cpu().numpy()
         off_axis = np.hypot(*start.na[modes.leds].T) / start.aperture
         light = brightness * np.where(off_axis < 1, 1, 0.03 / off_axis.clip(min=1) ** 4)
         shares = light / modes.sum_by_frame(light)[modes.frames]
         signal_shares = (signals / (signals + start.backgrounds)).clip(min=LEAST_SIGNAL_SHARE)
         curvatures = (self.frame_weights * signal_shares)[modes.frames] * brightness * shares
-        return Hessian(start.spectrum, system, curvatures)
+        return Hessian(start.spectrum, system, curvatures, direct_light_moves=not strays)
 
     def __call__(self, steps: Tensor) -> tuple[float, Tensor]:
         spectrum_steps, slow_steps, stray_steps, instrument_steps = steps.split(self.sizes)
@@ -160,9 +163,8 @@ class _Objective:
 
         system = self.grid.system(replace(trial, stray=None) if self.stray else trial, self.modes)
         if self.stray:
-            stray, cost = self.stray.moved(stray_steps)
-            system, loss = system._replace(stray=stray), loss + cost
-            trial = replace(trial, stray=self.stray.stored(stray))
+            system, strays, cost = self.stray.moved(stray_steps, system)
+            trial, loss = replace(trial, stray=self.stray.stored(system)), loss + cost
         backgrounds = self.grid.tensor(trial.backgrounds)
         fit = misfit(spectrum, system, self.measurements._replace(backgrounds=backgrounds))
         losses = fit.losses.cpu().numpy().astype(float)
@@ -181,8 +183,8 @@ class _Objective:
             self.least_loss = loss
             self.best = replace(trial, spectrum=spectrum, residuals=losses / self.frame_weights)
         by_spectrum = by_spectrum.view(torch.float32).flatten() * self.scaling
+        by_stray = self.stray.gradient(system, strays, fit) if self.stray else stray_steps
         by_instrument = self.grid.tensor(self.instrument.gradient(trial, system, fit))
-        by_stray = self.stray.gradient(stray, fit.stray) if self.stray else stray_steps
         return float(loss), torch.cat([by_spectrum, by_slow, by_stray, by_instrument])
 
 

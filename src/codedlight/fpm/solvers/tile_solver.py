@@ -154,7 +154,7 @@ class TileSolver:
         self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
     ) -> "_Opened":
         whole = multiplexed.with_frame_levels(screened_tile(self._grid(setup, window), corrected))
-        return _Opened(whole, *ptychography.tested(whole.without(held_out)))
+        return _Opened(whole, *ptychography.put_to_test(whole.without(held_out)))
 
     def _open_in_focus(
         self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
