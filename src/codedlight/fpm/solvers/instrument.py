@@ -38,6 +38,9 @@ LED_SIGMA_PX, ARRAY_SIGMA_PX = 0.05, 1.0
 """σ of one LED's position in the spectrum, and the largest unit step of the whole array."""
 GAIN_CURVATURE_SHARE = 0.3
 """The spectrum takes up most of a change of brightness, which leaves this share of its cost."""
+POSE_CURVATURE_SHARE, PUPIL_CURVATURE_SHARE = 0.1, 0.3
+"""The same for the array's pose and for the pupil. L-BFGS soon learns that a few steps are too
+long, but hardly that they are too short."""
 
 Parameter: TypeAlias = Literal[
     "pupil_terms", "na", "aperture", "led_gains", "frame_gains", "backgrounds"
@@ -147,7 +150,7 @@ class InstrumentSteps:
         precision = np.full(TERMS, PUPIL_SIGMA_RAD**-2)
         precision[0] *= float(maps[0][hessian.aperture > 0.5].var()) / 9
         scaling = np.zeros((TERMS, count))
-        scaling[:count] = _inverse_root(hessian.pupil(maps[:count]) + np.diag(precision[:count]))
+        scaling[:count] = _inverse_root(PUPIL_CURVATURE_SHARE * hessian.pupil(maps[:count]) + np.diag(precision[:count]))
         return _Block("pupil_terms", scaling, precision, prior_mean)
 
     def _geometry(self, free: Free, hessian: Hessian) -> Iterator[_Block]:
@@ -160,11 +163,11 @@ class InstrumentSteps:
         if free & (Free.SHIFT | Free.POSE):
             basis = np.stack(motions, axis=-1).reshape(na.size, -1)
             curvature = basis.T * diagonal @ basis + 1e-6 * np.eye(len(motions))
-            yield _Block("na", basis @ _inverse_root(curvature))
+            yield _Block("na", basis @ _inverse_root(POSE_CURVATURE_SHARE * curvature))
         if Free.LED_POSITIONS in free:  # The prior is around the array as it has been posed.
             yield _diagonal("na", diagonal, LED_SIGMA_PX / px_per_na, na.ravel())
         if Free.APERTURE in free:
-            yield _Block("aperture", np.array([diagonal.sum() ** -0.5]))
+            yield _Block("aperture", np.array([(POSE_CURVATURE_SHARE * diagonal.sum()) ** -0.5]))
 
     def moved(self, steps: Array) -> tuple[Estimate, float]:
         """The estimate after the steps, and its priors' loss: infinite if it is out of bounds."""
