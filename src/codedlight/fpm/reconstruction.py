@@ -131,7 +131,11 @@ class FpmEngine:
                 self._write(partial(store.plane, keys), finer, output, index, destination, progress)
                 store.release(keys)
         fitted = self.method == "ptychography"
-        remarks = [verdict.summarise(list(each), fitted) for each in zip(*found, strict=True)]
+        remarks = [
+            verdict.summarise(list(each), fitted)
+            + Remarks(details={"tile_map": verdict.tile_map(windows, each)})
+            for each in zip(*found, strict=True)
+        ]
         notes = (f"Resumed with {resumed} of {total} tiles done.",) * bool(resumed)
         shape, axes, colours = leading, self.setup.axes.named(len(leading)), self.setup.channels
         if colours > 1:

@@ -57,7 +57,7 @@ def with_brightness(setup: FpmSetup, tile: Tile, gains: Array, led_gains: Array)
     leds, brightness = tile.grid.modes.single_leds, np.exp(led_gains)
     if setup.patterns is None:
         brightness[leds] *= np.exp(gains)
-    else:
+    elif gains.any():
         times = exposures(setup) * min(setup.frames.exposures_ms or [1.0]) * np.exp(gains)
         setup = setup.replace(frames=setup.frames.replace(exposures_ms=_rounded(times)))
     return setup.replace(leds=setup.leds.replace(brightness=[_rounded(brightness)]))

@@ -64,13 +64,14 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
         notes.append(
             f"LED brightness, with exposure: {values[values > 0].min():.2f} to {values.max():.2f}."
         )
-    if fitted.frames.exposures_ms != stated.frames.exposures_ms:
-        ratios = exposures(fitted) / exposures(stated)
+    if np.ptp(ratios := exposures(fitted) / exposures(stated)) > 0.01:
         worst = f"frame {abs(np.log(ratios / np.median(ratios))).argmax() + 1}"
         factor = ratios.max() / ratios.min()
         notes.append(f"Exposure differs {factor:.2f}-fold from that stated, most in {worst}.")
     if fitted.optics.numerical_aperture != stated.optics.numerical_aperture:
         notes.append(f"The objective's aperture measures {fitted.optics.numerical_aperture:.4f}.")
+    if leds.size_mm != stated.leds.size_mm:
+        notes.append(f"The LEDs are about {leds.size_mm:g} mm wide.")
     if leds.wavefront_curvature == 0 != stated.leds.wavefront_curvature:
         notes.append("The light arrives as plane waves.")
     elif leds.wavefront_curvature not in (stated.leds.wavefront_curvature, 1):

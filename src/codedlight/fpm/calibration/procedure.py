@@ -24,6 +24,7 @@ from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
 from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
 from codedlight.fpm.calibration.wavefront import with_wavefront
+from codedlight.fpm.calibration.width import with_width
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
@@ -31,6 +32,8 @@ from codedlight.fpm.setup import FpmSetup
 
 TOO_FAR_OFF = 0.85
 """A search that leaves this prediction error is not worth a fine fit."""
+LIKELY_MISREAD = 0.6
+"""If the best geometry leaves this error, it is searched for again with the other values."""
 UNSETTLED = 0.012
 """A fine fit that moved the array's distance by more than this share is run once more."""
 
@@ -44,11 +47,10 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial]:
     if np.isnan(best.error):
         return read, best
     rival = quick_fit(data, other_values(best.setup), refocus=False)
-    if best.error > LIKELY_MISREAD and rival.error > LIKELY_MISREAD:
+    if min(best.rank, rival.rank) > LIKELY_MISREAD:  # The geometry may be lost for that reason.
         rival = search(data, other_values(read))
-    if rival.rank < best.rank and rival.prediction.beats(
-        quick_fit(data, best.setup, refocus=False).prediction
-    ):
+    # The rival has had more steps in the pose, and so the stated values get them too.
+    if rival.beats(best) and rival.beats(quick_fit(data, other_values(rival.setup), refocus=False)):
         return other_values(read), rival
     return read, best
 
@@ -60,9 +62,6 @@ def _refined(data: CalibrationData, coarse: FpmSetup, aperture: bool = True) -> 
         posed = fit.setup.replace(leds=fit.setup.leds.replace(**kept))
         fit = fine_fit(data, find_exposures(data, posed), aperture)
     return fit
-
-
-LIKELY_MISREAD = 0.5
 
 
 @torch.inference_mode()
@@ -96,7 +95,7 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit)))
     if best.error > BAD_PREDICTION:
         return stated, likely_cause(data, stated)
-    fitted = best.setup
+    fitted = with_width(data, best).setup
     if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)

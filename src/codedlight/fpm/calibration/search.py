@@ -63,6 +63,8 @@ def search(data: CalibrationData, setup: FpmSetup) -> Trial:
             turned = reoriented(pose_change(winner.setup, trial.setup))
             if trial.overturns(winner) if turned else trial.beats(winner):
                 winner = trial
+            if winner.rank < GOOD_ENOUGH:
+                break
         return winner
 
     suggested, sure = _from_circles(data, setup)

@@ -21,16 +21,21 @@ from codedlight.fpm.solvers.sequential import (
     CLEAR_OF_EDGE,
     INNER,
     WITH_EDGE,
+    frames_within,
     scan_focus,
 )
 from codedlight.fpm.solvers.tile import Tile
 
-GOOD_ENOUGH = 0.08
+GOOD_ENOUGH = 0.15
 """With a prediction error this small, no other arrangement of the LEDs is worth trying."""
+HOPELESS = 0.9
+"""A fit that leaves this error has nothing to build on."""
 DECISIVE = 1.4
 """A setup that differs grossly from the stated one must predict this many times better."""
 EDGE_PX = 1.5
 """LEDs this near the pupil's edge may be on either side of it."""
+MOST_INNER = 36
+"""A trial has at most about so many frames within ``INNER``."""
 MIDDLE = 2.3
 """In apertures. The LEDs within this tell the pose well enough for all of them."""
 
@@ -82,13 +87,23 @@ class Trial:
 
     def beats(self, other: "Trial") -> bool:
         """Frame by frame, or overall where the two put different frames near the axis."""
-        plainly = self.rank * DECISIVE**2 < other.rank - GOOD_ENOUGH
+        plainly = self.rank * DECISIVE**2 < other.rank - GOOD_ENOUGH / 2
         return plainly or self.prediction.beats(other.prediction)
+
+
+def _thinned(tile: Tile) -> Tile:
+    """Where the LEDs lie close together, an even share of the frames is enough for a trial."""
+    count = len(frames_within(tile, tile.initial, INNER))
+    if tile.grid.modes.multiplexed or count <= MOST_INNER:
+        return tile
+    return tile.without(
+        np.flatnonzero(np.arange(len(tile.usable)) * 2**0.5 % 1 > MOST_INNER / count)
+    )
 
 
 def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Prediction]:
     """A frame that is plainly of another kind than the LEDs make it counts as not predicted."""
-    estimate, found = ptychography.put_to_test(tile, plan)
+    estimate, found = ptychography.put_to_test(_thinned(tile), plan)
     wrong = of_wrong_kind(tile, estimate)
     return estimate, Prediction(np.where(wrong, 1, found.errors), np.where(wrong, 1, found.signals))
 
@@ -122,7 +137,7 @@ def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
     if data.multiplexed:
         return _fit(data, setup, window, [*multiplexed.OPENING, MULTIPLEXED_POSING])
     first = _fit(data, setup, window, _FROM_SPECIMEN)
-    if not first.error > GOOD_ENOUGH:
+    if not GOOD_ENOUGH < first.error < HOPELESS:
         return first
     second = _fit(data, setup, window, _FROM_GEOMETRY)
     return second if second.beats(first) else first

@@ -1,18 +1,20 @@
 """From the tiles' diagnostics to the verdict: lines for the user, and figures for the result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from statistics import mode
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from codedlight.core.findings import numbered
 from codedlight.core.remarks import Remarks, blank_remarks
+from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 
 Blank: TypeAlias = Literal["unlit", "featureless", "saturated", "below dark", "unusable"]
+Fault: TypeAlias = Literal["fit", "prediction", "halves"]
 
 CAUSES: dict[Blank, str] = {
     "unlit": (
@@ -37,9 +39,13 @@ CAUSES: dict[Blank, str] = {
     ),
 }
 """For each reason that ``why_blank`` can give, the cause and the remedy."""
-BAD_PREDICTION = 0.6
+BAD_PREDICTION = 0.7
+"""A tile is in doubt above this prediction error, where the null's is 1. Right images of real
+specimens have up to about 0.4, and wrong geometries from 0.75."""
 BAD_FIT = 0.35
-"""The unexplained share above which a tile does not fit. Real captures leave up to about 0.2."""
+"""The same for the share of the fitted frames that is unexplained. Real captures leave up to 0.2."""
+BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE = 0.15, 0.5
+"""The same if the halves' slow phases differ by more than both this angle and this share of it."""
 BAD_TILES = 0.25
 """The share of all structure that such tiles must hold to flag the whole result."""
 FAINT = 0.025
@@ -60,12 +66,13 @@ class TileDiagnostics:
     misfit: float | None = None
     contrast: float = 0.0
     prediction_error: float | None = None
+    """That of ``Prediction``."""
+    slow_phase_rad: float = 0.0
     disagreement_rad: float | None = None
+    """The RMS of the slow phase, and of its error as two halves of the frames show it."""
     novelty: float | None = None
     """A model's. Above 1, the specimen looks unlike its training data."""
     contradicts_patterns: bool = False
-    evened_frames: Sequence[int] = ()
-    """Those whose vignetting was divided out."""
     left_out_frames: Sequence[int] = ()
     shift_px: Sequence[float] = (0.0, 0.0)
     """(y, x), by which this colour was registered."""
@@ -77,6 +84,22 @@ class TileDiagnostics:
     @property
     def aberration_rad(self) -> float:
         return float(np.linalg.norm(self.pupil_terms[1:]))
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether its frames show enough to test the image."""
+        tested = self.prediction_error is not None or self.unexplained is not None
+        return tested and not self.blank and (self.contrast > FAINT or self.fault is None)
+
+    @property
+    def fault(self) -> Fault | None:
+        """The first test that the tile fails."""
+        allowed_rad = max(BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE * self.slow_phase_rad)
+        if (self.unexplained or 0) > BAD_FIT:
+            return "fit"
+        if (self.prediction_error or 0) > BAD_PREDICTION:
+            return "prediction"
+        return "halves" if (self.disagreement_rad or 0) > allowed_rad else None
 
 
 def _frames(numbers: list[int]) -> str:
@@ -120,32 +143,63 @@ def blank_images(
     return blank_remarks(blank.reshape(shape), axes, "frames", CAUSES[commonest])
 
 
+def _doubt(tiles: list[TileDiagnostics]) -> str:
+    """What most of the tiles that fail have in common."""
+    fault = mode(tile.fault for tile in tiles if tile.fault)
+    failed = [tile for tile in tiles if tile.fault == fault]
+    if fault == "halves":
+        return (
+            "Two halves of the frames disagree on the slow phase, by "
+            f"{2 * (_quantile(failed, lambda tile: tile.disagreement_rad) or 0):.1f} rad. Look for "
+            "dust and uneven light, and give a flat field."
+        )
+    if fault == "prediction":
+        error = _quantile(failed, lambda tile: tile.prediction_error) or 0
+        cause = (
+            f"predicts only {1 - error:.0%} of the detail in parts of them that it was not given"
+        )
+    else:
+        share = min(_quantile(failed, lambda tile: tile.unexplained) or 0, 1)
+        cause = f"leaves {share:.0%} of their structure over"
+    return f"The image does not explain its frames: it {cause}. Check the setup against the instrument."
+
+
+def tile_map(windows: Sequence[Window], tiles: Sequence[TileDiagnostics]) -> dict[str, Any]:
+    """One colour's tests for each window, as plain lists. A series gives its worst image's."""
+
+    def worst(values: Iterable[float | None]) -> float | None:
+        return max((round(value, 3) for value in values if value is not None), default=None)
+
+    judged = [[t for t in tiles[at :: len(windows)] if t.is_judged] for at in range(len(windows))]
+    return {
+        "windows": [[w.left, w.top, w.width, w.height] for w in windows],
+        "prediction_error": [worst(t.prediction_error for t in own) for own in judged],
+        "disagreement_rad": [worst(t.disagreement_rad for t in own) for own in judged],
+        "fault": [next((t.fault for t in own if t.fault), None) for own in judged],
+    }
+
+
 def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     """The remarks on every tile of one colour. ``fitted`` is False for the direct methods."""
     tiles = [tile for tile in tiles if not tile.blank] or tiles
-    checked = [
-        tile
-        for tile in tiles
-        if tile.unexplained is not None and (tile.contrast > FAINT or tile.unexplained < BAD_FIT)
-    ]
+    checked = [tile for tile in tiles if tile.is_judged]
     defocus, aberration = [t.defocus_um for t in tiles], [t.aberration_rad for t in tiles]
     dark_level = float(np.median([tile.dark_level for tile in tiles]))
     hot, saturated = sum(t.hot_pixels for t in tiles), sum(t.saturated_pixels for t in tiles)
-    evened = sorted({frame for tile in tiles for frame in tile.evened_frames})
     left_out = sorted({frame for tile in tiles for frame in tile.left_out_frames})
     y, x = np.median([tile.shift_px for tile in tiles], axis=0).tolist()
     unexplained = _quantile(checked, lambda tile: tile.unexplained)
+    error = _quantile(checked, lambda tile: tile.prediction_error)
     details = {
         "tiles": len(tiles),
         "unexplained": unexplained,
-        "prediction_error": _quantile(tiles, lambda tile: tile.prediction_error),
-        "disagreement_rad": _quantile(tiles, lambda tile: tile.disagreement_rad),
+        "prediction_error": error,
+        "disagreement_rad": _quantile(checked, lambda tile: tile.disagreement_rad),
         "defocus_um": float(np.median(defocus)),
         "aberration_rad": float(np.median(aberration)),
         "dark_level": dark_level,
         "hot_pixels": hot,
         "saturated_pixels": saturated,
-        "evened_frames": evened,
         "left_out_frames": left_out,
         "pupil_terms": np.median([tile.pupil_terms for tile in tiles], axis=0).tolist(),
         "shift_px": [y, x],
@@ -161,26 +215,27 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     for count, kind in ((hot, "hot or dead"), (saturated, "saturated")):
         if count:
             notes.append(f"Ignored about {count:,} {kind} pixels.")
-    if evened:
-        notes.append(f"Evened out the vignetting of {_frames(evened)}.")
     if left_out:
         frames = _frames(left_out)
-        notes.append(f"Left out {frames} wherever dead, saturated or cut by the bright-field edge.")
+        notes.append(f"Left out {frames} wherever dead or saturated.")
     if x or y:
         notes.append(f"Registered to the middle colour by ({x:+.2f}, {y:+.2f}) camera pixels.")
-    worst = _quantile(checked, lambda tile: tile.unexplained, 1 - BAD_TILES)
     if np.mean([tile.contradicts_patterns for tile in tiles]) > 0.5:
         doubts.append(
             "The frames are not bright and dark field as their patterns say. Check the order of "
             "the frames, and that [patterns] is the file that was shown."
         )
-    elif worst is not None and worst > BAD_FIT:
-        doubts.append(
-            f"The image does not explain its frames: {min(worst, 1):.0%} of "
-            "their structure is left over. Check the setup against the instrument."
+    elif _quantile(checked, lambda tile: float(tile.fault is not None), 1 - BAD_TILES):
+        doubts.append(_doubt(checked))
+    elif error is not None:
+        notes.append(
+            f"The image predicts {1 - error:.0%} of the detail in parts of the frames that its "
+            "fit had not seen, where chance gives none."
         )
-    elif unexplained is not None:
-        notes.append(f"The image explains {1 - unexplained:.0%} of the frames' structure.")
+        if bad := sum(tile.fault is not None for tile in checked):
+            notes.append(
+                f"{bad} of {len(checked)} tiles fail a test. The report's map shows which."
+            )
     elif fitted:
         notes.append(
             "The frames have too little structure or overlap, so the fit cannot be checked."
@@ -191,7 +246,7 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     unfamiliar = None if novelty is None else novelty > 1
     if unfamiliar:
         notes.append("The specimen looks unlike those that the model was trained on.")
-    misfit = _quantile(checked, lambda tile: tile.misfit)
+    misfit = None if error is None and not doubts else _quantile(checked, lambda tile: tile.misfit)
     return Remarks(tuple(notes), details, tuple(doubts), misfit, unfamiliar)
 
 

@@ -34,7 +34,7 @@ from codedlight.fpm.setup import FpmSetup
 
 SMEAR_LIMIT_PX = 1.0
 """An LED whose bandwidth smears its window by less than this is modelled at one wavelength."""
-STRIP_PX, MOST_STRIPS = 2.0, 5
+STRIP_PX, MOST_STRIPS = 1.5, 4
 """A wide LED at the aperture's edge is cut into strips this wide, but into no more than so many."""
 FWHM_SIGMAS = 2.355
 """A Gaussian's full width at half maximum."""
@@ -70,8 +70,8 @@ class Estimate:
     """With its modes numbered as in ``TileGrid.modes``."""
     slow_phase: Tensor | None = None
     """The specimen's unwrapped phase at low resolution, as the ripples of ``solvers.ripples``."""
-    unsettled_rad: float = 0.0
-    """How far the last stage that fitted the slow phase moved it."""
+    settled: bool = True
+    """Whether the last stage that fitted the slow phase left it and the LEDs nearly as they were."""
 
 
 @dataclass(frozen=True)
@@ -255,7 +255,7 @@ class TileGrid:
         px_per_na = self.px_per_na.mean()
         from_edge_px = (abs(angles - self.stated.aperture) - widths / 2) * px_per_na
         counts = np.ceil(widths * px_per_na / STRIP_PX).clip(1, MOST_STRIPS).astype(int)
-        near = (from_edge_px < np.maximum(widths * px_per_na, STRIP_PX)) & (angles > widths)
+        near = (from_edge_px < np.maximum(widths * px_per_na / 2, 2 * STRIP_PX)) & (angles > widths)
         return [
             1 + ((np.arange(count) + 0.5) / count - 0.5) * width / angle if split else np.ones(1)
             for count, width, angle, split in zip(counts, widths, angles, near, strict=True)

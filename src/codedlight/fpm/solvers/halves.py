@@ -2,15 +2,16 @@
 
     error(r) = (φ₁(r) − φ₂(r)) / 2
 
-Each half of the frames near the bright field refits the finished estimate by itself. Phase that
-all frames show stays, and phase that came from a few frames' shading moves apart. If the halves'
+The finished estimate gives up half of its slowest phase and its stray field, and each half of the
+frames near the bright field fits them again by itself. Phase that all frames show comes back to
+both, and phase that came from a few frames' shading does not. If the halves'
 errors are independent, half their difference is as large as the error of the fit to both.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
@@ -19,10 +20,10 @@ from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import refine
 from codedlight.fpm.solvers.ripples import Ripples
-from codedlight.fpm.solvers.slow_phase import slowest
+from codedlight.fpm.solvers.slow_phase import slowest, unwrapped, with_ripples
 from codedlight.fpm.solvers.tile import Tile
 
-REFIT = replace(sequential.WITH_EDGE, evaluations=10, free=Free.NOTHING, stray=0.2, wiener=False)
+REFIT = replace(sequential.WITH_EDGE, evaluations=12, free=Free.NOTHING, stray=0.1, wiener=False)
 MOST_FRAMES = 24
 """Those nearest the aperture's edge, which hold most of the slow phase."""
 RING_WIDTH = 0.05
@@ -47,12 +48,26 @@ def _halves(tile: Tile, estimate: Estimate) -> list[Array]:
     return [np.sort(dealt[0::2]), np.sort(dealt[1::2])]
 
 
-def slow_phase_error(tile: Tile, estimate: Estimate) -> Tensor | None:
-    """error(r) on the coarse grid of the padded tile, less its median. None with too few frames."""
+class SlowPhase(NamedTuple):
+    """Maps on the coarse grid of the padded tile, less their medians."""
+
+    phase: Tensor
+    error: Tensor
+
+
+def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:
+    """The slowest phase, and its error. None with too few frames."""
     halves, basis = _halves(tile, estimate), Ripples(tile.grid)
     if len(halves[1]) < 2:
         return None
-    first, second = (refine(tile, estimate, half, REFIT).slow_phase for half in halves)
-    assert first is not None and second is not None
-    error = slowest(basis, (first - second) / 2)
-    return error - torch.median(error[tile.grid.unpadded_on(error.shape)])
+    whole = unwrapped(tile.grid, estimate)[1]
+    start = replace(estimate, slow_phase=whole, stray=None)
+    start = with_ripples(tile.grid, start, -slowest(basis, whole) / 2)
+    first, second = (refine(tile, start, half, REFIT).slow_phase for half in halves)
+    if first is None or second is None:
+        return None
+    inside = tile.grid.unpadded_on(basis.coarse_shape)
+    maps = (
+        basis.image(slowest(basis, r), basis.coarse_shape) for r in (whole, (first - second) / 2)
+    )
+    return SlowPhase(*(each - each[inside].median() for each in maps))

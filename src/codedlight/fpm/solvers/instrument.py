@@ -150,7 +150,9 @@ class InstrumentSteps:
         precision = np.full(TERMS, PUPIL_SIGMA_RAD**-2)
         precision[0] *= float(maps[0][hessian.aperture > 0.5].var()) / 9
         scaling = np.zeros((TERMS, count))
-        scaling[:count] = _inverse_root(PUPIL_CURVATURE_SHARE * hessian.pupil(maps[:count]) + np.diag(precision[:count]))
+        scaling[:count] = _inverse_root(
+            PUPIL_CURVATURE_SHARE * hessian.pupil(maps[:count]) + np.diag(precision[:count])
+        )
         return _Block("pupil_terms", scaling, precision, prior_mean)
 
     def _geometry(self, free: Free, hessian: Hessian) -> Iterator[_Block]:

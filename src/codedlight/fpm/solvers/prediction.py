@@ -39,8 +39,8 @@ LEAST_SIGNAL = 0.6
 """A frame is judged if at least this share of what the null leaves is more than noise."""
 FAINTEST = 2e-3
 """Structure below this share of the bright-field amplitude counts as noise, even if noiseless."""
-MOST_FRAMES = 40
-"""So many frames, the brightest, are enough to judge by."""
+MOST_FRAMES = 48
+"""So many frames, of twice as many that are brightest, are enough to judge by."""
 CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
 """A rival wins if its errors are lower by so many standard errors, and by this share."""
 
@@ -65,9 +65,9 @@ class Prediction:
         errors, signals = self.errors[self.judged], self.signals[self.judged]
         return float(np.quantile((1 - (1 - errors) / signals).clip(min=0), [0.3, 0.7]).mean())
 
-    def beats(self, other: "Prediction") -> bool:
+    def beats(self, other: "Prediction", among: Array | bool = True) -> bool:
         """Whether its errors are lower than the other's, frame by frame, by more than chance."""
-        both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors)
+        both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors) & among
         if both.sum() < 3:
             return False
         gains = np.log(other.errors[both] / self.errors[both])
@@ -109,7 +109,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     """Judge the last stage of a fit to ``with_patches_hidden(tile)``, on the frames that it had."""
     errors, signals = np.full((2, len(estimate.residuals)), np.nan)
     fitted = np.flatnonzero(np.isfinite(estimate.residuals))
-    frames = np.sort(fitted[np.argsort(-tile.mean_intensities[fitted])[:MOST_FRAMES]])
+    brightest = fitted[np.argsort(-tile.mean_intensities[fitted])][: 2 * MOST_FRAMES]
+    frames = np.sort(brightest[:: 1 + (len(brightest) > MOST_FRAMES)])
     if len(frames) < 2:
         return Prediction(errors, signals)
     grid, measured, patches = tile.grid, tile.measured(frames), _patches(tile, frames)

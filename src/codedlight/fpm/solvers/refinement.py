@@ -38,8 +38,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
-SETTLED_RAD = 0.06
-"""A round that changes the slow phase by less than this, nearly everywhere, is the last."""
+SETTLED_RAD, SETTLED_PX = 0.06, 0.12
+"""A round is the last if it moves the slow phase, nearly everywhere, and the LEDs by less."""
 DAMPING = 0.3
 """Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
@@ -72,7 +72,7 @@ class Stage:
     """Afterwards, weigh each frame by its own residual rather than by the typical one."""
     least_rounds: int = 1
     most_rounds: int = 1
-    """Between these counts, the stage is run again until the slow phase has settled."""
+    """Between these counts, the stage is run again until the estimate has settled."""
 
 
 class _Objective:
@@ -197,7 +197,7 @@ def refine(
 ) -> Estimate:
     """Fit the given, ascending frames. Others keep their values and get the typical weight."""
     for done in range(stage.most_rounds):
-        if done >= stage.least_rounds and estimate.unsettled_rad < SETTLED_RAD:
+        if done >= stage.least_rounds and estimate.settled:
             break
         estimate = _round(
             _Objective(tile, estimate, frames, stage, regularisers), estimate, frames, stage
@@ -211,7 +211,11 @@ def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stag
         pass
     best = objective.best
     if objective.slow and best.slow_phase is not None:
-        best = replace(best, unsettled_rad=objective.slow.change_rad(best.slow_phase))
+        moved_px = np.median(
+            abs(best.na - estimate.na)[objective.modes.leds] * objective.grid.px_per_na
+        )
+        moved_rad = objective.slow.change_rad(best.slow_phase)
+        best = replace(best, settled=bool(moved_rad < SETTLED_RAD and moved_px < SETTLED_PX))
 
     def merged(old: Array, new: Array) -> Array:
         values = old.copy()

@@ -18,7 +18,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.05
 """δ, in apertures: about the spread of angles that diffraction gives a cell's light."""
-GAIN, GLOW = 2.5, 1.5
+SLOPE_GAIN, GLOW_GAIN = 2.5, 2.0
+"""Of the two guesses. A cell turns more light across the edge than it has, so both fall short."""
 REACH = 0.18
 """LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
 BAND = (1.2, 0.25)
@@ -61,4 +62,4 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     y, x = basis.orders[0][:, None] / radius_y, basis.orders[1] / radius_x
     ripples = (y * down.flip(0) + x * across.flip(1)) / (y**2 + x**2 + (BAND[0] / radius_px) ** 2)
     agreement = float(torch.cosine_similarity(ripples.flatten(), glow.flatten(), dim=0))
-    return with_ripples(grid, estimate, GAIN * ripples + GLOW * agreement * glow)
+    return with_ripples(grid, estimate, SLOPE_GAIN * ripples + GLOW_GAIN * agreement * glow)

@@ -72,9 +72,8 @@ def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
 
 
 def slowest(basis: Ripples, ripples: Tensor) -> Tensor:
-    """The broadest part of a slow phase, on the coarse grid."""
-    band = torch.exp(-((basis.frequencies / SLOWEST) ** 2))
-    return basis.image(ripples * band, basis.coarse_shape)
+    """The ripples of a slow phase's broadest part."""
+    return ripples * torch.exp(-((basis.frequencies / SLOWEST) ** 2))
 
 
 def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimate:
@@ -149,5 +148,6 @@ class SlowPhaseSteps:
 
     def change_rad(self, ripples: Tensor) -> float:
         """How far these differ from the start's, over the few parts of the tile that differ most."""
-        change = slowest(self.basis, ripples - self.start)[self.inside]
+        change = self.basis.image(slowest(self.basis, ripples - self.start), self.phase.shape)
+        change = change[self.inside]
         return float((change - change.median()).abs().quantile(0.98))

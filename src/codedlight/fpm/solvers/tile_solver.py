@@ -24,7 +24,7 @@ from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um, pad_samples
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import direct, multiplexed, ptychography, sequential
-from codedlight.fpm.solvers.halves import slow_phase_error
+from codedlight.fpm.solvers.halves import compare_halves
 from codedlight.fpm.solvers.prediction import Prediction
 from codedlight.fpm.solvers.registration import registration_px
 from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
@@ -188,15 +188,16 @@ class TileSolver:
         else:
             estimate = ptychography.finished(tile, estimate, self.quality)
         thorough = self.quality == "best" or self.intervals
-        slow_error = slow_phase_error(tile, estimate) if thorough else None
+        slow = compare_halves(tile, estimate) if thorough else None
         found = replace(
             _diagnostics(whole, estimate, corrected),
             novelty=novelty,
             contradicts_patterns=contradicts_patterns(whole),
         )
-        if slow_error is not None:
-            inside = slow_error[tile.grid.unpadded_on(slow_error.shape)]
-            found = replace(found, disagreement_rad=float(inside.square().mean().sqrt()))
+        if slow is not None:
+            inside = tile.grid.unpadded_on(slow.phase.shape)
+            size_rad, error_rad = (float(each[inside].square().mean().sqrt()) for each in slow)
+            found = replace(found, slow_phase_rad=size_rad, disagreement_rad=error_rad)
         if self._redundant:
             error = None if np.isnan(prediction.error) else prediction.error
             found = replace(
