@@ -1,6 +1,6 @@
 """Phase contrast on random half-disc instruments, against an Abbe sum that shares no code with it.
 
-    python -m benchmarks.dpc --seeds 100 160
+    python -m benchmarks.dpc --seeds 200 260
 
 Each trial has its own objective, camera, source, cells, defocus, uneven light and photon count, and
 every second one has its frames shuffled. ``--speed`` times four frames of 2000 × 2000 instead.
@@ -115,7 +115,7 @@ def speed():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 160), help="FIRST STOP")
+    parser.add_argument("--seeds", type=int, nargs=2, default=(200, 260), help="FIRST STOP")
     parser.add_argument("--quality", default="best")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()

@@ -284,3 +284,12 @@ def test_other_methods_take_half_discs_too(method):
     result = solved(record("stain")[:, :32, :32], method=method, quality="fast")
     truth = specimen("stain").real[INSIDE][:32, :32]
     assert np.corrcoef(result.amplitude.ravel(), truth.ravel())[0, 1] > 0.9
+
+
+def test_napari_shows_the_frames_and_the_result():
+    layers = pytest.importorskip("codedlight.napari.layers")
+    capture = codedlight.Capture(setup_of(), record())
+    result = codedlight.reconstruct(capture, quality="fast")
+    [(frames, _, _)] = layers.capture_layers(layers.Origin("cells", capture))
+    assert frames.shape == (4, SIDE, SIDE)
+    assert len(layers.result_layers(layers.Origin("cells", capture, result))) == 2

@@ -47,6 +47,7 @@ def reconstruct(
     method : str, optional
         Single-pixel: ``"auto"`` (the default), ``"tv"``, ``"linear"`` or ``"back-projection"``.
         FPM: ``"ptychography"`` (the default), ``"dpc"``, ``"bright-field"`` or ``"dark-field"``.
+        For a few half discs or half rings, ``"dpc"`` is the default.
     model : str or path-like or Model, optional
         A shipped model's name, a model's file, or what ``train`` returned. Without one, no learned
         prior is used.

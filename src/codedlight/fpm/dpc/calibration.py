@@ -22,6 +22,10 @@ SIDE = 72
 CLEAR_SKEW = 0.3
 """With less, the specimen is about as often thinner than its surroundings as thicker."""
 OPPOSITE_WITHIN_DEG = 3.0
+WHICH_SIDE = (
+    "The specimen is out of focus, and the frames fit either side of the focus with a different "
+    "phase. Focus it, or give [optics] defocus_um with its sign."
+)
 
 
 def _busiest_window(capture: Capture[FpmSetup], used: FpmSetup, scan: tuple[int, ...]) -> Window:
@@ -151,10 +155,10 @@ def calibrate(
             setup, found = _with_order(setup, frames.intensities, channel)
             remarks[channel] += found
         stated = setup.channel(channel)
-        fitted = instrument.fit_instrument(stated, frames.intensities, not source_known)
+        fitted, ambiguous = instrument.fit_instrument(stated, frames.intensities, not source_known)
         setup, source_known = setup if source_known else _with_source(setup, fitted), True
         optics[channel] = fitted.optics
-        remarks[channel] += _changes(stated, fitted)
+        remarks[channel] += _changes(stated, fitted) + Remarks(doubts=(WHICH_SIDE,) * ambiguous)
     progress("calibrating", count, count)
     terms = np.array([stated_terms(own) for own in optics])
     pupils = {

@@ -9,6 +9,7 @@ fitted to contrast from which ``thickness`` has taken that.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,8 @@ LEAST_STEPS = 0.5
 """A change by less than this share of a step hardly shows, and a thick specimen can mimic it."""
 ASTIGMATISM, COMA = ((2, -2), (2, 2)), ((3, -1), (3, 1))
 """Each is kept or dropped as a whole. Spherical aberration cannot be told from thickness."""
+ANOTHER_PHASE = 0.5
+"""Two phases are different images if they differ by this share of the larger, in RMS."""
 LEAST_CONTRAST = 0.05
 """Frames that differ by less than this share of their structure do not show a turn."""
 ALIASED_CYCLES = 0.5
@@ -130,13 +133,25 @@ def _patches(setup: FpmSetup, contrast: Array) -> Patches:
     return patches_of(contrast, cycles_of(setup), RADIUS_PX, 2 * gap(setup))
 
 
-def _thin_patches(setup: FpmSetup, frames: Array) -> Patches:
-    solution = solver.solve(frames, cycles_of(setup), transfer_of(setup, RADIUS_PX), "best")
-    return _patches(setup, solution.thin_contrast)
-
-
 def _halves(patches: Patches) -> list[_Trial]:
     return [_Trial.of(patches, parity) for parity in (0, 1)]
+
+
+class _Solved(NamedTuple):
+    """A setup, its phase, and the halves of the contrast that thickness leaves under it."""
+
+    setup: FpmSetup
+    phase: Array
+    halves: list[_Trial]
+
+    @classmethod
+    def of(cls, setup: FpmSetup, frames: Array) -> "_Solved":
+        solution = solver.solve(frames, cycles_of(setup), transfer_of(setup, RADIUS_PX), "best")
+        return cls(setup, solution.phase, _halves(_patches(setup, solution.thin_contrast)))
+
+    def beats(self, other: "_Solved") -> bool:
+        mine, theirs = (each.halves[1].surprises(each.setup) for each in (self, other))
+        return self.halves[1].confirms(theirs - mine, LEAST_FOCUS_GAIN)
 
 
 def _with_source(setup: FpmSetup, patches: Patches) -> FpmSetup:
@@ -148,33 +163,49 @@ def _with_source(setup: FpmSetup, patches: Patches) -> FpmSetup:
     return _tried(setup, [_with_turn], _halves(patches))
 
 
-def _focused(setup: FpmSetup, frames: Array, focus: Change) -> tuple[FpmSetup, list[_Trial]]:
-    """The setup with the defocus that its frames show, and the halves of their contrast under it.
+def _focused(setup: FpmSetup, frames: Array, focus: Change) -> tuple[_Solved, bool]:
+    """The defocus that the frames show, and whether its opposite fits too, with another phase.
 
-    The linear model hardly tells a defocus from its opposite, so each is solved for in full.
+    The linear model hardly tells the two apart, so each is solved for in full, unless the setup
+    states the side.
     """
-    halves = _halves(_thin_patches(setup, frames))
-    trial = _fitted(setup, [focus], halves[0], FOCUS_STEPS)
+    stated = _Solved.of(setup, frames)
+    trial = _fitted(setup, [focus], stated.halves[0], FOCUS_STEPS)
     if trial is setup:
-        return setup, halves
-    opposite = trial.replace(optics=trial.optics.replace(defocus_um=-trial.optics.defocus_um[0]))
-    sides = [(side, _halves(_thin_patches(side, frames))) for side in (trial, opposite)]
-    best, own = min(sides, key=lambda side: side[1][0].surprise(side[0]))
-    if not own[1].confirms(halves[1].surprises(setup) - own[1].surprises(best), LEAST_FOCUS_GAIN):
-        return setup, halves
-    steps = _best_steps(lambda steps: sum(half.surprise(focus(best, steps)) for half in own), 0, 0)
-    return focus(best, steps), own
+        return stated, False
+    side = np.sign(setup.optics.defocus_um[0])
+    optics = [
+        trial.optics.replace(defocus_um=float(sign * abs(trial.optics.defocus_um[0])))
+        for sign in ([side] if side else [1, -1])
+    ]
+    sides = [_Solved.of(trial.replace(optics=own), frames) for own in optics]
+    best, *others = sorted(sides, key=lambda own: own.halves[0].surprise(own.setup))
+    if not best.beats(stated):
+        return stated, False
+    ambiguous = any(
+        (best.phase - other.phase).std() > ANOTHER_PHASE * max(best.phase.std(), other.phase.std())
+        and not best.beats(other)
+        for other in others
+    )
+
+    def cost(steps: float) -> float:
+        return sum(half.surprise(focus(best.setup, steps)) for half in best.halves)
+
+    return best._replace(setup=focus(best.setup, _best_steps(cost, 0, 0))), ambiguous
 
 
-def fit_instrument(setup: FpmSetup, frames: Array, with_source: bool) -> FpmSetup:
-    """One colour's setup with the pupil, and if asked the source, that its frames show."""
+def fit_instrument(setup: FpmSetup, frames: Array, with_source: bool) -> tuple[FpmSetup, bool]:
+    """One colour's setup with the pupil, and if asked the source, that its frames show.
+
+    The flag is set if they do not show on which side of the focus the specimen lies.
+    """
     cycles = cycles_of(setup)
     patches = _patches(setup, solver.contrast_images(frames, cycles, transfer_of(setup, RADIUS_PX)))
     if len(patches.groups) < LEAST_FREQUENCIES or cycles.max() > ALIASED_CYCLES:
-        return setup
+        return setup, False
     setup = _with_source(setup, patches) if with_source else setup
     focus = partial(_with_term, 0, FOCUS_STEP_DEPTHS * setup.optics.depth_of_field_um)
-    setup, halves = _focused(setup, frames, focus)
+    (setup, _, halves), ambiguous = _focused(setup, frames, focus)
     if (astigmatic := _tried(setup, _aberration(ASTIGMATISM), halves)) is not setup:
         setup = _tried(astigmatic, [focus], halves, FOCUS_STEPS)  # It may have hidden the focus.
-    return _tried(setup, _aberration(COMA), halves)
+    return _tried(setup, _aberration(COMA), halves), ambiguous
