@@ -8,9 +8,9 @@ import tifffile
 from scipy import ndimage
 
 import codedlight
-from codedlight.fpm.diagnostics.residuals import GoodnessOfFit
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.solvers import sequential, tile_solver
+from codedlight.fpm.solvers import ptychography, sequential, tile_solver
+from codedlight.fpm.solvers.prediction import Prediction
 
 SHAPE = (49, 32, 32)
 BRIGHT_FIELD = [17, 23, 24, 25, 31]
@@ -144,10 +144,10 @@ def test_a_dark_level_above_the_frames_is_named(bench, scan):
 
 
 def test_a_perfect_fit_at_another_focus_is_kept(scan, lit, monkeypatch):
-    fits = iter(GoodnessOfFit(share, contrast=1.0) for share in (0.5, 0.0))
-    monkeypatch.setattr(tile_solver, "goodness_of_fit", lambda *_: next(fits))
+    tests = iter(Prediction(np.full(49, error), np.ones(49)) for error in (0.5, 1e-4))
+    monkeypatch.setattr(ptychography, "put_to_test", lambda tile: (tile.initial, next(tests)))
+    monkeypatch.setattr(ptychography, "finished", lambda tile, opened, _: opened)
     monkeypatch.setattr(sequential, "scan_focus", lambda _: 100.0)
-    monkeypatch.setattr(tile_solver, "solve_without_model", lambda tile, _: tile.initial)
     solver = tile_solver.TileSolver(scan.setup, (32, 32), "ptychography", "best", "cpu", 2)
     assert solver.fit(Window(0, 0, 32, 32), lit, 0).diagnostics.defocus_um == 100
 

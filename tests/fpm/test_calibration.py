@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -75,12 +77,23 @@ def test_a_snake_scan_stated_as_rows_is_put_in_order(scan):
     assert any('order = "snake"' in note for note in result.notes)
 
 
-def test_amplitudes_given_as_intensities_are_named_as_the_cause(scan):
-    assert 'values = "amplitude"' in solved(scan.setup, np.sqrt(scan.data)).doubts[0]
+@pytest.mark.parametrize(
+    ("stated", "saved"), [("intensity", "amplitude"), ("amplitude", "intensity")]
+)
+def test_values_of_the_other_kind_are_read_as_what_they_are_and_told(bench, scan, stated, saved):
+    frames = np.sqrt(scan.data) if saved == "amplitude" else scan.data
+    result = solved(bench.setup(frames={"values": stated}), frames)
+    assert result.verdict == "fits"
+    assert any(f'values = "{saved}"' in note for note in result.notes)
+    assert score(result.image, scan.truth).phase_rmse_rad < 0.1
 
 
-def test_a_wrong_pitch_is_named_as_the_cause(bench, scan):
-    assert "pitch" in solved(bench.setup(leds={"pitch_mm": 3.5}), scan.data).doubts[0]
+def test_a_wrong_pitch_is_corrected_and_the_right_one_is_told(bench, scan):
+    result = solved(bench.setup(leds={"pitch_mm": 3.5}), scan.data)
+    assert result.verdict == "fits"
+    told = re.search(r"pitch_mm = ([\d.]+) would fit", " ".join(result.notes))
+    assert float(told[1]) == pytest.approx(5, rel=0.03)
+    assert score(result.image, scan.truth).phase_rmse_rad < 0.1
 
 
 def test_a_multiplexed_capture_starts_from_a_full_scans_calibration(bench):

@@ -45,7 +45,6 @@ def test_a_vignetted_frame_leaves_no_hill_of_phase(scan, clean):
     frames = scan.data.copy()
     frames[32] *= np.linspace(0.5, 1, 64)
     result = solved(scan.setup, frames)
-    assert result.details["fit"][0]["evened_frames"] == [32]
     assert score(result.image, clean).phase_rmse_rad < 0.06
 
 

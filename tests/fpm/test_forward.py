@@ -49,13 +49,14 @@ def test_the_own_fft_equals_numpys(height, width, inverse):
 
 @settings(max_examples=8)
 @given(st.integers(0, 99), st.sampled_from([(24, 40), (48, 24)]), st.sampled_from([1, 2]))
-def test_the_fused_kernel_equals_autograd(seed, shape, binning):
+def test_the_fused_kernel_equals_autograd_with_no_stray_field(seed, shape, binning):
     inputs = problem(seed, shape, binning)
     fused = misfit.misfit(*inputs)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(misfit, "FUSED_DEVICES", set())
         taped = misfit.misfit(*inputs)
-    for name, ours, theirs in zip(fused._fields, fused, taped, strict=True):
+    assert fused.stray.shape == taped.stray.shape == (0,)
+    for name, ours, theirs in zip(fused._fields[:-1], fused, taped, strict=False):
         assert (ours - theirs).abs().max() < 1e-3 * theirs.abs().max(), name
 
 
@@ -67,6 +68,21 @@ def test_the_fields_are_linear_with_the_adjoint_that_autograd_uses(seed):
     (back,) = torch.autograd.grad(fields, spectrum, probe)
     there, here = (probe.conj() * fields).sum(), (back.conj() * spectrum).sum()
     assert abs(there - here) < 1e-4 * fields.norm() * probe.norm()
+
+
+def test_a_stray_field_is_a_plane_wave_that_no_aperture_stops():
+    """Two waves of 1 and 0.5 beat. The second is 7 pixels off axis, beyond a radius of 5."""
+    spectrum = torch.zeros(48, 64, dtype=torch.complex64)
+    spectrum[24, 32] = 1
+    stray = forward.StrayField(torch.tensor([1]), torch.tensor([[1, 9]]), torch.tensor([0.5j]))
+    centres, radii = torch.tensor([[0.0, 0], [-1, 2]]), torch.full((2, 2), 5.0)
+    system = forward.OpticalSystem(
+        centres, radii, torch.ones(2), torch.arange(2), torch.zeros(3, *WINDOW), stray
+    )
+    y, x = np.indices((24, 40))
+    beat = abs(1 + 0.5j * np.exp(2j * np.pi * (y / 24 + 9 * x / 40))) ** 2
+    for model in (forward.intensities, misfit.predict):
+        np.testing.assert_allclose(model(spectrum, system, (24, 40)), [1 + 0 * y, beat], atol=1e-4)
 
 
 def test_an_empty_slide_is_bright_inside_the_aperture_and_dark_outside(bench):

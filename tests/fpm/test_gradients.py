@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from codedlight.fpm.solvers.shading import with_predicted_shading
 from torch.fft import fft2, fftshift, ifft2, ifftshift
 
 from codedlight.fpm.physics import forward, simulation
@@ -132,27 +131,29 @@ def tile_of(bench, name, noisy_frame=None):
 
 def unknowns(objective):
     """The name, place and size of each kind of unknown."""
-    (fine, slow, _), first = objective.sizes, 0
+    (fine, slow, stray, _), first = objective.sizes, 0
     blocks = [(block.parameter, block.size) for block in objective.instrument.blocks]
+    blocks = [("stray", stray)] * bool(stray) + blocks
     for part, size in [("spectrum", fine), ("ripples", slow - 1), ("curvature", 1), *blocks]:
         yield part, slice(first, first + size), size
         first += size
 
 
+@pytest.mark.parametrize("stray", [0, 0.2])
 @pytest.mark.parametrize("name", INSTRUMENTS)
-def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name):
+def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name, stray):
     tile, rng = tile_of(bench, name), np.random.default_rng(0)
     frames = np.delete(np.arange(len(tile.amplitudes)), 1)
     start = refine(tile, tile.initial, frames, Stage(6, Free.LOW_ORDER_PUPIL | Free.FRAME_GAINS))
     start = replace(start, backgrounds=start.backgrounds * 1.2 + 1e-3)
-    stage = Stage(1, ~Free.NOTHING, slow_phase=True, wiener=True, huber_sigmas=1.5)
+    stage = Stage(1, ~Free.NOTHING, slow_phase=True, stray=stray, wiener=True, huber_sigmas=1.5)
     smooth = partial(regularisers.TotalVariation, weight=0.3)
     objective = refinement._Objective(tile, start, frames, stage, [smooth])
-    fine, slow, _ = objective.sizes
+    fine, slow, *_ = objective.sizes
     point = torch.from_numpy(rng.standard_normal(sum(objective.sizes), np.float32))
     point[fine : fine + slow] *= 10
     gradient = objective(point)[1]
-    assert len(list(unknowns(objective))) == 10
+    assert len(list(unknowns(objective))) == 10 + bool(stray)
     for part, own, size in unknowns(objective):
         # The pupil's edge puts kinks into the loss of whatever moves it.
         allowed = 0.1 if part in ("na", "aperture") else 0.01
@@ -290,19 +291,6 @@ def test_a_stage_takes_the_frames_within_its_limit_and_clear_of_the_pupils_edge(
         np.testing.assert_array_equal(frames, np.flatnonzero(wanted))
 
 
-def test_a_shaded_frame_gets_the_broad_shading_that_the_estimate_predicts(bench):
-    tile = tile_of(bench, "single LEDs")
-    fitted, amplitudes = (
-        refine(tile, tile.initial, np.arange(12), Stage(10)),
-        tile.amplitudes.clone(),
-    )
-    amplitudes[5] *= torch.linspace(0.4, 0.8, amplitudes.shape[2])
-    found = with_predicted_shading(
-        replace(tile, amplitudes=amplitudes, shaded=(5,)), fitted
-    ).amplitudes
-    assert (found / tile.amplitudes - 1)[tile.amplitudes > 0].abs().max() < 0.1
-
-
 def test_multiplexed_bright_field_frames_start_at_their_own_exposures(bench):
     setup = bench.setup(leds={"shape": (1, 2)}, patterns={"array": np.array([[1.0, 1], [1, 2]])})
     grid = TileGrid(setup, Window(0, 0, 24, 24), (24, 24), torch.device("cpu"), 8)
@@ -317,6 +305,6 @@ def test_bars_get_total_variation_and_random_texture_a_gaussian_prior(bench, mon
     bars = (torch.arange(40) % 10 < 5).float().expand(SHAPE)
     for image in (bars, noise(0)):
         start = replace(tile.initial, spectrum=forward.spectrum_of(image))
-        multiplexed.solve(tile, multiplexed.PLANS["fast"][:1], start)
+        multiplexed.solve(tile, multiplexed.OPENING, start)
     kinds = [[make.func for make in factories] for factories in chosen]
     assert kinds == [[regularisers.TotalVariation], [regularisers.GaussianTexture]]

@@ -7,7 +7,7 @@ import torch
 from codedlight.fpm.physics import forward, misfit
 from codedlight.fpm.physics.cpu import fast_length
 from codedlight.fpm.physics.cpu.fft import aligned, roots_of_unity, transform, transform_columns
-from codedlight.fpm.physics.forward import Measurements, OpticalSystem
+from codedlight.fpm.physics.forward import Measurements, OpticalSystem, StrayField
 
 LENGTHS = [8 * n for n in range(1, 513) if fast_length(8 * n) == 8 * n]
 
@@ -50,6 +50,7 @@ def drawn(seed, slope_rad):
 
     Two windows touch opposite corners of the spectrum, half a pixel from their LEDs. Frames have up
     to four modes, of which some are dark. Some pixels are ignored, and some are far too bright.
+    Most modes have a stray field, which reaches beyond their aperture and their window.
     """
     rng = np.random.default_rng(seed)
     binning = 1 + seed % 4
@@ -76,7 +77,13 @@ def drawn(seed, slope_rad):
     )
     each = tensors(10 ** rng.uniform(-4, 0, 4), rng.uniform(0.5, 2, 4), [0.01, 0.3, 1, 1e6])
     spectrum = torch.from_numpy(noise(rng, *whole)) / float(window.prod()) ** 0.5
-    system = OpticalSystem(centres, radii, weights, torch.from_numpy(frames), pupil)
+    strays = rng.random((len(frames), *window + 6)) < 0.05
+    strays[1] = False
+    modes, *places = np.nonzero(strays)
+    frequencies = np.column_stack(places) - 3 + corners[modes] - whole // 2
+    values = noise(rng, len(modes)) / float(window.prod()) ** 0.5
+    stray = StrayField(*map(torch.from_numpy, (modes, frequencies, values)))
+    system = OpticalSystem(centres, radii, weights, torch.from_numpy(frames), pupil, stray)
     return spectrum, system, Measurements(*tensors(amplitudes), *each, binning)
 
 
@@ -88,9 +95,12 @@ def by_autograd(spectrum, system, measurements):
         system.weights,
         measurements.backgrounds,
     )
-    leaves = [x.requires_grad_() for x in (spectrum.cdouble(), *(x.double() for x in inputs))]
-    spectrum, pupil, centres, radii, weights, backgrounds = leaves
-    system = OpticalSystem(centres, radii, weights, system.frames, pupil)
+    leaves = [spectrum.cdouble(), *(x.double() for x in inputs), system.stray.values.cdouble()]
+    spectrum, pupil, centres, radii, weights, backgrounds, values = (
+        x.requires_grad_() for x in leaves
+    )
+    stray = system.stray._replace(values=values)
+    system = OpticalSystem(centres, radii, weights, system.frames, pupil, stray)
     predicted = forward.intensities(
         spectrum, system, measurements.amplitudes.shape[1:], measurements.binning
     )

@@ -7,6 +7,7 @@ import pytest
 
 import codedlight
 from codedlight.api.reconstruction import with_calibration
+from codedlight.core.settings import Settings
 from codedlight.fpm.physics import sampling, simulation
 from codedlight.fpm.solvers import postprocessing
 
@@ -74,4 +75,5 @@ def test_a_fitted_aperture_leaves_the_medium_as_it_was(bench, stated, measured):
 
 def test_a_calibration_keeps_the_specimens_own_medium(bench, scan):
     wet = replace(scan, setup=bench.setup({"medium_index": 1.33}))
-    assert with_calibration(wet, scan.setup).setup.optics.index == 1.33
+    capture, _ = with_calibration(wet, Settings(), scan.setup)
+    assert capture.setup.optics.index == 1.33

@@ -52,7 +52,8 @@ def test_a_region_is_that_part_of_the_whole(wide):
 
 def test_a_stored_tile_counts_as_done_only_if_its_diagnostics_can_be_read(tmp_path):
     store, diagnostics = TileStore(tmp_path), TileDiagnostics([3.0, 0.5], 7.0, 1, 2, blank="unlit")
-    store.put("key", SolvedTile(np.ones((1, 4, 4), np.complex64), [diagnostics]))
+    image = np.ones((1, 4, 4), np.complex64)
+    store.put("key", SolvedTile(image, image.real, [diagnostics]))
     assert store.has("key")
     (read,) = store.diagnostics("key")
     assert (read.defocus_um, read.saturated_pixels, read.blank) == (3, 2, "unlit")
