@@ -30,10 +30,12 @@ LAYOUTS = {
 def test_any_layout_and_count_gives_distinct_frames_that_never_mix_bright_and_dark(layout):
     setup = PAPER.replace(leds=LAYOUTS[layout])
     bright = abs(directions(setup)) < 1
+    just_outside = ~bright & (abs(directions(setup)) < 1.1)
     for count in {4, 5, 7, 10, 12, min(30, len(bright)), min(121, len(bright))}:
         patterns = codedlight.design(setup, count=count).patterns.array
         assert patterns.shape == (count, len(bright))
-        assert set(np.unique(patterns)) == {0, 1}
+        assert set(np.unique(patterns[:, ~just_outside])) == {0, 1}
+        assert set(np.unique(patterns)) <= {0, 0.3, 1}
         assert len(np.unique(patterns, axis=0)) == count
         assert not (patterns[:, bright].any(axis=1) & patterns[:, ~bright].any(axis=1)).any()
 

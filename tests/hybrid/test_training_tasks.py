@@ -24,15 +24,18 @@ from codedlight.fpm.physics import forward
 from codedlight.fpm.physics.sampling import Window, upsampling
 from codedlight.fpm.setup import Leds
 from codedlight.fpm.simulation import paper_instrument
-from codedlight.fpm.solvers import multiplexed
+from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.rendering import render, render_half_widths, sampled
-from codedlight.fpm.solvers.tile_solver import solve_without_model
 from codedlight.fpm.specimens import cells
 from codedlight.learning.replay import ReplayBuffer
 
 LEDS = Leds(layout="grid", shape=(3, 5), pitch_mm=6, distance_mm=90, wavefront_curvature=0)
 FIVE = codedlight.design(paper_instrument().replace(leds=LEDS), count=5)
 FLAT = torch.tensor([1.0, 0, 1, 0])[:, None, None]
+
+
+def solved(tile):
+    return ptychography.finished(tile, ptychography.put_to_test(tile)[0], "fast")
 
 
 def specimen(rng, shape):
@@ -185,7 +188,7 @@ def test_a_faulty_samples_instrument_stays_within_a_radian_and_a_pixel_of_its_se
 
 
 def test_the_restorers_inputs_do_not_depend_on_the_specimens_brightness_or_phase_offset(sample):
-    estimate = solve_without_model(sample.tile, "fast")
+    estimate = solved(sample.tile)
     first, earlier = (normalisation.image_of(estimate.spectrum).roll(1, axis) for axis in (0, 1))
     (plain, carrier), (other, turned) = (
         restorer._network_inputs(
@@ -252,7 +255,7 @@ def test_a_restorers_iteration_does_not_depend_on_the_specimens_phase_offset(sam
     network = restorer.Restorer([4]).requires_grad_(False)
     last = network.body.layers[-1]
     last.weight.zero_(), last.bias.copy_(torch.tensor([0.2, 0, -2, 1, 0]).repeat_interleave(4))
-    estimate, images = solve_without_model(sample.tile, "fast"), []
+    estimate, images = solved(sample.tile), []
     for turn in (1, 1j):
         with pytest.MonkeyPatch.context() as patch:
             turned = replace(estimate, spectrum=turn * estimate.spectrum)
