@@ -93,7 +93,7 @@ class Trial:
 
 def _thinned(tile: Tile) -> Tile:
     """Where the LEDs lie close together, an even share of the frames is enough for a trial."""
-    count = len(frames_within(tile, tile.initial, INNER))
+    count = len(frames_within(tile, tile.initial, INNER)) if tile.usable.any() else 0
     if tile.grid.modes.multiplexed or count <= MOST_INNER:
         return tile
     return tile.without(
