@@ -38,6 +38,7 @@ def of_wrong_kind(tile: Tile, estimate: Estimate) -> Array:
     inside, reached = (tile.grid.direct_light(estimate, px) > 0 for px in (margin_px, -margin_px))
     near = tile.grid.modes.mean_na(estimate.na) < FARTHEST * estimate.aperture
     wrong = (inside & (lit == 0)) | (~reached & near & (lit == 1))
+    wrong &= (lit[tile.usable] < 1).any()  # If all look lit, the light may be a camera's offset.
     return np.asarray(wrong & tile.usable & (not tile.grid.modes.multiplexed))
 
 
