@@ -90,6 +90,8 @@ def likely_cause(data: CalibrationData, setup: FpmSetup) -> Remarks:
             "Their brightness does not fall with the LEDs' angle, so they are probably shuffled. "
             "Check the order of the files against [leds] order."
         )
+    elif setup.patterns is None and (misplaced := unexpected_bright_field(data, setup)).doubts:
+        return misplaced
     else:
         cause = (
             "Check, in this order: the order of the frames, [leds] pitch_mm and distance_mm, "
