@@ -107,13 +107,15 @@ INSTRUMENTS = {
     },
     "broad colour": {"optics": {"bandwidth_nm": 60}},
     "coarse camera": {"optics": {"magnification": 2.2}},
+    "wide LEDs": {"leds": {"size_mm": 4}},
     "multiplexed": {"patterns": {"array": np.random.default_rng(0).random((5, 12)) ** 4}},
 }
 
 
 def tile_of(bench, name, noisy_frame=None):
-    leds = {"shape": (3, 4), "pitch_mm": 6.5, "distance_mm": 80}
-    setup, rng = bench.setup(leds=leds, **INSTRUMENTS[name]), np.random.default_rng(0)
+    tables = INSTRUMENTS[name]
+    leds = {"shape": (3, 4), "pitch_mm": 6.5, "distance_mm": 80} | tables.get("leds", {})
+    setup, rng = bench.setup(**tables | {"leds": leds}), np.random.default_rng(0)
     frames = rng.poisson(2e4 * simulation.render(setup, cells((72, 96), 0.8), (24, 32)) + 50)
     if noisy_frame is not None:
         frames[noisy_frame] *= rng.integers(1, 3, (24, 32))
@@ -155,8 +157,9 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
     gradient = objective(point)[1]
     assert len(list(unknowns(objective))) == 10 + bool(stray)
     for part, own, size in unknowns(objective):
-        # The pupil's edge puts kinks into the loss of whatever moves it.
-        allowed = 0.1 if part in ("na", "aperture") else 0.01
+        # The pupil's edge puts kinks into the loss of whatever moves it. With the direct light
+        # held, they are a larger share of what is left of the aperture's slope.
+        allowed = {"na": 0.1, "aperture": 0.2 if stray else 0.1}.get(part, 0.01)
         length = 2 if part == "curvature" else 0.05
         for _ in range(3):
             step = torch.zeros_like(point)
@@ -201,7 +204,7 @@ def test_every_unknown_is_scaled_to_a_curvature_near_1(bench, name):
     objective = refinement._Objective(tile, start, frames, stage)
     ranges = {
         "na": (0.25, 1.2),
-        "pupil_terms": (0.5, 3.5),
+        "pupil_terms": np.divide((0.5, 4), instrument.PUPIL_CURVATURE_SHARE),
         "curvature": (0.02, 1),
         "ripples": (0.5, 2.5),
     }

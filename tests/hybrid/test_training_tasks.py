@@ -258,7 +258,8 @@ def test_a_restorers_iteration_does_not_depend_on_the_specimens_phase_offset(sam
     estimate, images = solved(sample.tile), []
     for turn in (1, 1j):
         with pytest.MonkeyPatch.context() as patch:
-            turned = replace(estimate, spectrum=turn * estimate.spectrum)
+            stray = estimate.stray._replace(values=turn * estimate.stray.values)
+            turned = replace(estimate, spectrum=turn * estimate.spectrum, stray=stray)
             patch.setattr(multiplexed, "solve", lambda *_, turned=turned, **__: turned)
             images.append(
                 next(restorer.iterations(network, sample.tile, "fast")).estimate.spectrum / turn
