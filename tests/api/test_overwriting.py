@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -242,7 +243,8 @@ def test_a_result_of_the_first_release_can_be_replaced_with_its_preview(run, nam
     assert "no record" in refused(run, f"reconstruct scan -o {name}")
     from codedlight.io.preview import panels, sheet
 
-    sheet([panels(codedlight.open_result(name))]).save(preview)
+    wrapped = replace(codedlight.open_result(name), stored_phase=None)
+    sheet([panels(wrapped)]).save(preview)
     assert run(f"reconstruct scan -o {name} --overwrite").code == 0
     assert not codedlight.open_result(name).layout.is_complex
 

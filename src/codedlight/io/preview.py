@@ -1,13 +1,14 @@
 """A small PNG of a result, to see at a glance whether it worked."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from codedlight.core.arrays import Array
+from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.errors import InputError
 from codedlight.core.pictures import span, to_bytes
 from codedlight.io.outputs.ownership import Kind
@@ -47,13 +48,13 @@ def _sized(panel: Array, side_px: int | None) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
 
 
-def _thinned(result: Result, index: tuple[int, ...]) -> Array:
+def _thinned(image: Sliceable, index: tuple[int, ...]) -> Array:
     """One plane, averaged down to the preview's size a band at a time."""
-    height, width = result.layout.shape[-2:]
+    height, width = image.shape[-2:]
     step = min(-(-max(height, width) // LARGEST_PX), height, width)
     parts = []
     for top in range(0, height - step + 1, 64 * step):
-        band = np.asarray(result.image[(*index, slice(top, top + 64 * step))])
+        band = np.asarray(image[(*index, slice(top, top + 64 * step))])
         band = band[: len(band) // step * step, : width // step * step]
         parts.append(band.reshape(-1, step, width // step, step).sum(axis=1).sum(axis=2) / step**2)
     return np.concatenate(parts)
@@ -66,7 +67,7 @@ def panels(result: Result) -> dict[str, Array]:
         total = int(np.prod(leading))
         shown = np.unique(np.linspace(0, total - 1, MOST_FRAMES).astype(int))
         frames = [
-            _thinned(result, tuple(map(int, np.unravel_index(n, leading))) if leading else ())
+            _thinned(result.image, tuple(map(int, np.unravel_index(n, leading))) if leading else ())
             for n in shown
         ]
         across = int(np.ceil(np.sqrt(len(frames))))
@@ -75,17 +76,17 @@ def panels(result: Result) -> dict[str, Array]:
         return {"image" if total == 1 else f"{len(shown)} of {total} frames": to_bytes(grid)}
     colours = len(result.layout.colours)
     first = (0,) * len(result.layout.series_shape)
-    planes = [_thinned(result, index) for index in [(*first, c) for c in range(colours)] or [first]]
+    indices = [(*first, c) for c in range(colours)] or [first]
+    planes = [_thinned(result.image, index) for index in indices]
     middle = planes[len(planes) // 2]
     amplitude = to_bytes(abs(middle))
     if colours == 3:
         order = np.argsort(result.layout.wavelengths_nm)[::-1]
         amplitude = np.stack([to_bytes(abs(planes[c]), from_zero=True) for c in order], axis=-1)
-    low, high = span(np.angle(middle))
-    return {
-        "amplitude": amplitude,
-        f"phase, {low:.2f} to {high:.2f} rad": to_bytes(np.angle(middle)),
-    }
+    stored = result.stored_phase
+    phase = np.angle(middle) if stored is None else _thinned(stored, indices[len(indices) // 2])
+    low, high = span(phase)
+    return {"amplitude": amplitude, f"phase, {low:.2f} to {high:.2f} rad": to_bytes(phase)}
 
 
 def save_stamped(picture: Image.Image, path: Path, kind: Kind) -> None:
@@ -104,6 +105,7 @@ def stamp_preview(result_path: Path, path: Path) -> None:
     """Mark a preview from release 0.1.0 as one, if it is exactly the picture of that result."""
     with suppress(OSError, InputError), Image.open(path) as found:
         if not found.info:
-            expected = sheet([panels(open_result(result_path))])
+            wrapped = replace(open_result(result_path), stored_phase=None)  # As it was drawn.
+            expected = sheet([panels(wrapped)])
             if found.size == expected.size and found.tobytes() == expected.tobytes():
                 save_stamped(expected, path, Kind.PREVIEW)
