@@ -20,7 +20,7 @@ from codedlight.fpm.reconstruction import FpmEngine, solved_field
 from codedlight.fpm.result import solved_setup
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.jobs import frames_under
-from codedlight.fpm.solvers.rendering import render, render_half_widths
+from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
 from codedlight.fpm.solvers.tile_solver import Fit, Method, TileSolver
 from codedlight.io.result import Result
 
@@ -153,7 +153,9 @@ def gather(
         """The tile with no model, focused and unwrapped as the result is."""
         fit = examined.fit(replace(plain, method=method))
         image = render(fit.tile, fit.estimate, engine.zoom)
-        bands = list(engine.postprocessing(examined.channel).bands(image.__getitem__, image.shape))
+        slow = render_slow_phase(fit.tile, fit.estimate, engine.zoom)
+        steps = engine.postprocessing(examined.channel)
+        bands = list(steps.bands(image.__getitem__, image.shape, slow.__getitem__))
         amplitude = np.concatenate([abs(band.image) for band in bands])
         phase = np.concatenate([np.angle(band) if own is None else own for _, band, own in bands])
         return PolarImage(amplitude[shown], phase[shown])

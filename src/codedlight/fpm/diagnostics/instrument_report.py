@@ -72,7 +72,9 @@ def leds(stated: FpmSetup, calibrated: FpmSetup) -> Section:
         "LED corrections",
         f"The LEDs were {moved if moves.max() > 1e-9 else 'left where the setup puts them'}. "
         f"Their brightness {span if np.ptp(brightness) else 'was taken as equal'}.",
-        "The circle is the objective's aperture: LEDs inside it give bright-field frames.",
+        "Calibration keeps a change only if it predicts hidden parts of the frames better. The "
+        "circle is the objective's aperture: LEDs inside it give bright-field frames, and those "
+        "near it show a cell's thickness.",
         [("plots", [plot("Directions", places), plot("Relative brightness", levels)])],
     )
 

@@ -10,7 +10,7 @@ from codedlight.core.pictures import span
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import place
 from codedlight.core.settings import Settings
-from codedlight.fpm.diagnostics import instrument_report
+from codedlight.fpm.diagnostics import instrument_report, tile_report
 from codedlight.fpm.diagnostics.evidence import (
     Evidence,
     examined_plane,
@@ -36,12 +36,14 @@ def sections(
     pixel_um = evidence.stated.optics.pixel_um * evidence.examined.raw.shape[1] / width
     bar, validated = parts.scale_bar(width, pixel_um), evidence.validated
     tested = [Section("Residuals", "No model was fitted to these frames, so there are none.")]
-    pupil = []
+    region, pupil = evidence.examined.region, []
+    whole = parts.scale_bar(region.width, evidence.stated.optics.pixel_um)
     if validated is not None:
         pupil = [instrument_report.pupil(evidence.calibrated, validated.pupil_terms)]
         tested = [_residuals(validated.fitted, bar), _held_out(validated.held_out, bar)]
     return [
-        _image(evidence, result, bar),
+        *tile_report.sections(result, region, whole),
+        _image(evidence, result, bar, whole),
         _profiles(evidence, pixel_um, bar),
         *_intervals(evidence, bar),
         *tested,
@@ -53,7 +55,8 @@ def sections(
     ]
 
 
-def _image(evidence: Evidence, result: Result, bar: ScaleBar) -> Section:
+def _image(evidence: Evidence, result: Result, bar: ScaleBar, whole: ScaleBar) -> Section:
+    """``bar`` suits the examined tile, and ``whole`` the whole field."""
     image, region, window = evidence.image, evidence.examined.region, evidence.examined.window
     amplitude_limits, phase_limits = span(image.amplitude), span(image.phase)
 
@@ -85,7 +88,6 @@ def _image(evidence: Evidence, result: Result, bar: ScaleBar) -> Section:
         x, y = 100 / region.width, 100 / region.height
         left, top = window.left - region.left, window.top - region.top
         mark = (left * x, top * y, window.width * x, window.height * y)
-        whole = parts.scale_bar(region.width, evidence.stated.optics.pixel_um)
         overview = [
             replace(parts.levels(f"Whole field: {name}", levels, whole), mark=mark)
             for name, levels in panels(result).items()
@@ -177,7 +179,8 @@ def _residuals(fitted: Comparison, bar: ScaleBar) -> Section:
         "Residuals",
         f"Frames fitted: {len(fitted.frames)}. {_explained(fitted)}.",
         "A good residual looks like noise. Outlines of the specimen in it point to wrong LED "
-        "positions, motion or a thick specimen. Frames are shown as amplitudes.",
+        "positions, motion or a thick specimen. Frames are shown as amplitudes, and their "
+        "predictions include the shading and stray light that were fitted to each.",
         _frame_rows(fitted, bar),
     )
 
@@ -220,6 +223,11 @@ def _measured_and_prior(evidence: Evidence, pixel_um: float, bar: ScaleBar) -> S
             )
         ]
         rows.insert(0, ("pictures", changes))
+    if evidence.validated is not None:
+        explanation += (
+            " Broad phase is measured only by LEDs near the aperture's edge. Where they leave it "
+            "open, bare glass is taken to be flat, and the specimen to stand out from it one way."
+        )
     return Section("Measured and assumed", finding, explanation, rows)
 
 
@@ -247,9 +255,9 @@ def _resolution(evidence: Evidence) -> Section:
     return Section(
         "Resolution",
         f"Detail is confirmed down to a period of {period(ring_correlation.attained_na)}.",
-        "The tile was solved twice with no prior, from alternate frames and the same few "
-        "bright-field ones. Detail counts where the two images agree. Each has half the data, so "
-        "the whole scan usually resolves more.",
+        "The tile was solved twice with no prior on fine detail, from alternate frames and the "
+        "same few bright-field ones. Detail counts where the two images agree. Each has half the "
+        "data, so the whole scan usually resolves more.",
         [("plots", [plot("Agreement of the two halves", axes)])],
         table=table,
     )

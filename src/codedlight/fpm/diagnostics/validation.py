@@ -127,16 +127,10 @@ def split_half_correlation(tile: Tile, quality: Quality, zoom: int) -> RingCorre
     points = np.column_stack([*map(modes.mean_by_frame, na.T), angles])
     # A multiplexed frame's LEDs centre on the axis, so its angle tells it from the others.
     odd = interleaved(points[split] * [1, 1, modes.multiplexed])
-    images = []
+    images, plan = [], [*sequential.OPENING, *sequential.CLOSING[quality]]
     for held_out in (split[odd], split[~odd]):
         half = tile.without(held_out)
-        images.append(
-            render(
-                half,
-                sequential.solve(half, [*sequential.OPENING, *sequential.CLOSING[quality]]),
-                zoom,
-            )
-        )
+        images.append(render(half, sequential.solve(half, plan), zoom))
     limit_na = synthetic_aperture(grid.setup)
     cycles_per_na = grid.setup.optics.pixel_um / zoom / grid.wavelength_um
     rings = int(np.clip(limit_na * cycles_per_na * min(images[0].shape) / 2, 1, RINGS))
