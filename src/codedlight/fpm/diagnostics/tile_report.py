@@ -142,7 +142,8 @@ def _map(
 ) -> Panel:
     """The tiles over a picture of ``region`` in 8-bit levels."""
     inches_a_px = MAP_INCHES / max(region.shape)
-    figure = Figure([max(side * inches_a_px, 1 / MAP_DPI) for side in region.shape[::-1]])
+    height, width = (max(side * inches_a_px, 2 / MAP_DPI) for side in region.shape)
+    figure = Figure((width, height))
     axes = figure.add_axes((0, 0, 1, 1))
     extent = region.left, region.columns.stop, region.rows.stop, region.top
     axes.imshow(levels, "gray", vmin=0, vmax=255, extent=extent, aspect="auto")
