@@ -1,5 +1,8 @@
 """An FPM instrument simulated in plain NumPy, which shares no code with the forward model."""
 
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import fft
@@ -67,3 +70,22 @@ def scan(bench):
     frames, truth = bench.record()
     frames.flags.writeable = False
     return codedlight.Capture(bench.setup(), frames, truth)
+
+
+@pytest.fixture(scope="session")
+def light_through():
+    """The benchmarks' simulator, whose slide has no end for LEDs at the aperture's edge to show.
+
+    It gives a grid's noiseless frames under the bench's optics, with bare glass at 1.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path(__file__).resolve().parents[2])
+        optics, rig = (import_module(f"benchmarks.fpm_simulator.{n}") for n in ("optics", "rig"))
+
+    def light(specimen, distance_mm, shape=(64, 64), side=7, **keys):
+        slide = optics.Slide(specimen([ZOOM * (n + 48) for n in shape]), ZOOM, 24)
+        led_na = rig.directions(rig.grid_mm(side, 5), distance_mm)
+        lens = optics.Optics(0.52, 0.1, 6.5 / 4, **keys)
+        return rig.Rig(lens, led_na, np.eye(side**2)).light(slide)
+
+    return light

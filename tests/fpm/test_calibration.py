@@ -110,3 +110,29 @@ def test_a_multiplexed_capture_starts_from_a_full_scans_calibration(bench):
 def test_multiplexed_frames_out_of_order_are_flagged(scan):
     ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
     assert solved(ten.setup, np.roll(ten.data, 1, axis=0)).verdict == "doubtful"
+
+
+@pytest.mark.parametrize("count", [None, 10], ids=["scan", "multiplexed"])
+def test_a_right_setup_is_left_as_it_is(scan, count):
+    capture = (
+        codedlight.simulate(codedlight.design(scan.setup, count=count), scan) if count else scan
+    )
+    found = codedlight.calibrate(capture)
+    unstated = {"wavefront_curvature": None, "size_mm": None}
+    assert found.setup.leds.replace(**unstated) == scan.setup.leds
+    assert found.setup.optics.numerical_aperture == 0.1
+    assert found.setup.frames == capture.setup.frames
+    assert found.setup.optics.defocus_um[0] == pytest.approx(0, abs=5)
+    assert not found.doubts
+
+
+def test_the_width_of_leds_that_the_edge_cuts_is_measured(bench, light_through):
+    def domes(shape):
+        y, x = (np.cos(np.arange(side) / 14) ** 2 for side in shape)
+        return np.exp(1.5j * (y[:, None] * x) ** 3) * cells(shape, 0.54) ** 0.3
+
+    light = light_through(domes, 97, side=5, led_width_na=1.5 / 97)
+    setup = bench.setup(leds={"shape": (5, 5), "distance_mm": 97, "wavefront_curvature": 0})
+    frames = np.random.default_rng(0).poisson(20_000 * light)
+    found = codedlight.calibrate(codedlight.Capture(setup, frames))
+    assert found.setup.leds.size_mm == pytest.approx(1.5, rel=0.5)
