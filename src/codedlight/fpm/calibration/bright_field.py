@@ -29,7 +29,8 @@ def _lit(tile: Tile) -> Array:
     """(frames,): from 0 for a frame that is plainly dark field, to 1 for one plainly bright."""
     levels = tile.mean_intensities / tile.grid.direct_light(tile.initial, -np.inf).clip(min=1e-9)
     levels *= tile.usable
-    return np.interp(levels / max(np.sort(levels)[-3:][0], 1e-30), (DARK, BRIGHT), (0, 1))
+    levels /= max(np.sort(levels)[-3:][0], 1e-30)
+    return np.asarray(np.interp(levels, (DARK, BRIGHT), (0, 1)))
 
 
 def of_wrong_kind(tile: Tile, estimate: Estimate) -> Array:

@@ -43,7 +43,7 @@ BAD_PREDICTION = 0.7
 """A tile is in doubt above this prediction error, where the null's is 1. Right images of real
 specimens have up to about 0.4, and wrong geometries from 0.75."""
 BAD_FIT = 0.35
-"""The same for the share of the fitted frames that is unexplained. Real captures leave up to 0.2."""
+"""The same for the unexplained share of the fitted frames. Real captures leave up to 0.2."""
 BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE = 0.15, 0.5
 """The same if the halves' slow phases differ by more than both this angle and this share of it."""
 BAD_TILES = 0.25
@@ -161,7 +161,8 @@ def _doubt(tiles: list[TileDiagnostics]) -> str:
     else:
         share = min(_quantile(failed, lambda tile: tile.unexplained) or 0, 1)
         cause = f"leaves {share:.0%} of their structure over"
-    return f"The image does not explain its frames: it {cause}. Check the setup against the instrument."
+    remedy = "Check the setup against the instrument."
+    return f"The image does not explain its frames: it {cause}. {remedy}"
 
 
 def tile_map(windows: Sequence[Window], tiles: Sequence[TileDiagnostics]) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Estimate:
     slow_phase: Tensor | None = None
     """The specimen's unwrapped phase at low resolution, as the ripples of ``solvers.ripples``."""
     settled: bool = True
-    """Whether the last stage that fitted the slow phase left it and the LEDs nearly as they were."""
+    """Whether the last stage with a slow phase left it and the LEDs nearly as they were."""
 
 
 @dataclass(frozen=True)

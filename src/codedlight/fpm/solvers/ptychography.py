@@ -12,8 +12,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
     """The plan's stages, by the solver that suits the tile's frames."""
-    solver = multiplexed if tile.grid.modes.multiplexed else sequential
-    return solver.solve(tile, plan, estimate)
+    solve = multiplexed.solve if tile.grid.modes.multiplexed else sequential.solve
+    return solve(tile, plan, estimate)
 
 
 def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, Prediction]:

@@ -8,6 +8,7 @@ u_m, and lies d_m from the edge. The guess is rough in size but right in sign, w
 flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
 """
 
+from codedlight.fpm.solvers.stray_prior import with_expected_stray
 import numpy as np
 import torch
 
@@ -43,7 +44,8 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
     if len(frames) < 2:
         return estimate
-    measured, predicted = tile.measured(frames), tile.predicted(estimate, frames)
+    measured = tile.measured(frames)
+    predicted = tile.predicted(with_expected_stray(tile, estimate, frames), frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= changes.flatten(1).median(dim=1).values[:, None, None]
     inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]

@@ -85,7 +85,7 @@ def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimat
 
 
 class SlowPhaseSteps:
-    """Scaled steps in ψ's ripples, and last a step in the wavefront's curvature if it is unknown."""
+    """Scaled steps in ψ's ripples, and last one in the wavefront's curvature if it is unknown."""
 
     def __init__(self, grid: TileGrid, start: Estimate, hessian: Hessian) -> None:
         self.basis, self.shape = Ripples(grid), start.spectrum.shape
@@ -147,7 +147,7 @@ class SlowPhaseSteps:
         return torch.cat([(by_ripples * self.scaling).flatten(), by_wavefront[None]])
 
     def change_rad(self, ripples: Tensor) -> float:
-        """How far these differ from the start's, over the few parts of the tile that differ most."""
+        """How far these differ from the start's, in the few parts of the tile that differ most."""
         change = self.basis.image(slowest(self.basis, ripples - self.start), self.phase.shape)
         change = change[self.inside]
         return float((change - change.median()).abs().quantile(0.98))

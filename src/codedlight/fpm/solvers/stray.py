@@ -15,7 +15,7 @@ from codedlight.fpm.physics.misfit import Misfit
 from codedlight.fpm.solvers.stray_prior import StrayPrior
 
 LEAST_EVIDENCE = 0.5
-"""A value is left at zero if its prior variance is below this share of its noise's."""
+"""A value is left at zero if its prior power is below this share of its noise's."""
 DIRECT_PX = 2
 """The direct light lies within so many pixels of the spectrum's centre, along each axis."""
 
@@ -39,7 +39,9 @@ class StraySteps:
         self._numbers = torch.from_numpy(modes.numbers).to(device)
         near = torch.from_numpy(prior.modes).to(device)
         data = variances.new_tensor(curvatures[prior.modes])
-        mode, y, x = (variances * data[:, None, None] > LEAST_EVIDENCE).nonzero().T
+        power = variances + prior.means.abs() ** 2
+        mode, y, x = (power * data[:, None, None] > LEAST_EVIDENCE).nonzero().T
+        self.means = prior.means[mode, y, x]
         self.precision = 1 / variances[mode, y, x]
         self.scaling = (data[mode] + self.precision).rsqrt()
         self.size = 2 * len(mode)
@@ -52,6 +54,7 @@ class StraySteps:
         known = torch.zeros(
             len(curvatures), *variances.shape[1:], dtype=torch.cfloat, device=device
         )
+        known[near] = prior.means
         if system.stray is not None:
             known[system.stray.modes, *(system.stray.frequencies_px + middle).T] = (
                 system.stray.values
@@ -65,7 +68,7 @@ class StraySteps:
         self._passed = self._aperture(system)[0]
 
     def _aperture(self, system: OpticalSystem) -> tuple[Tensor, Tensor, Tensor]:
-        """``forward.pupils``' A for the direct light, and its slopes by the centre and the radii."""
+        """The model's A at the direct light, and its slopes by the centre and by the radii."""
         modes = self.start.modes[self._direct]
         radii = system.radii_px[modes]
         offsets = (self.start.frequencies_px[self._direct] - system.centres_px[modes]) / radii
@@ -81,9 +84,10 @@ class StraySteps:
         return values.index_put((self._shading,), own - means[self._groups])
 
     def moved(self, steps: Tensor, system: OpticalSystem) -> tuple[OpticalSystem, Tensor, float]:
-        """The system with S after the steps, the values that the prior judges, and its loss."""
+        """The system with S after the steps, its departure from the prior's mean, and its loss."""
         change = torch.view_as_complex(steps.clone().view(-1, 2)) * self.scaling
-        judged = values = self.start.values + self._without_common(change)
+        values = self.start.values + self._without_common(change)
+        judged = values - self.means
         if len(self._direct):
             lost = (self._passed - self._aperture(system)[0]) * self._direct_light
             values = values.index_add(0, self._direct, lost)

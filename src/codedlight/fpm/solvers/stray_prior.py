@@ -1,5 +1,6 @@
 """The Gaussian prior on the stray field S_m of each mode near the bright field.
 
+    mean(k) = the knife-edge pattern of the direct light that a tile cannot make by itself
     variance(k) = |O(k)|² (ρ² rim(k) + x_f² strip(k)) + x_f² ramp(k) + shading(k)
 
 Frames lit near the aperture's edge hold the slow phase, but no tile predicts them to their noise:
@@ -16,6 +17,7 @@ only the frequencies that are in doubt. x_f and the shading's spectrum are measu
 residuals before each stage. The model is our own.
 """
 
+from codedlight.fpm.physics.knife_edge import missing_direct_light
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,12 +27,14 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.forward import OpticalSystem, resized, spectrum_of
+from codedlight.fpm.physics.forward import OpticalSystem, StrayField, resized, spectrum_of
 from codedlight.fpm.physics.grid import Estimate, Modes, TileGrid
 from codedlight.fpm.solvers.tile import Tile
 
 RIM_ERROR, RIM_PX = 0.06, 1.5
 """ρ, and the rim's half width in the spectrum's pixels."""
+MEAN_ERROR, LEAST_MEAN = 0.1, 1e-4
+"""The relative error of the mean, and the size below which it is left out."""
 REACH = 0.45
 """S holds frequencies up to so many apertures, and only LEDs that near the bright field have it."""
 CLEARLY_INSIDE = 0.2
@@ -46,8 +50,9 @@ class StrayPrior(NamedTuple):
 
     modes: Array
     """(modes,): their places among the stage's."""
+    means: Tensor
     variances: Tensor
-    """(modes, y, x): over a centred piece of the spectrum, with odd sides."""
+    """Both (modes, y, x), over a centred piece of the spectrum, with odd sides."""
     shaded: Tensor
     """(modes, y, x): True where the variance is that of shading alone."""
 
@@ -80,13 +85,47 @@ def _shading_power(grid: TileGrid, residuals: Tensor, radii_px: Tensor) -> Tenso
     edge = min(int(SHADING_BAND * grid.pupil_radii_px.mean()) + 1, len(typical) - 1)
     excess = (typical - typical[edge : 2 * edge].mean()).clamp(min=0)
     excess[edge:] = 0
-    return excess[rings]
+    power: Tensor = excess[rings]
+    return power
 
 
-def _from_rim_px(y: Tensor, x: Tensor, centres_px: Tensor, radii_px: Tensor) -> Tensor:
-    """(modes, y, x): how far outside each mode's aperture the frequencies lie."""
-    (top, left), (tall, wide) = (pair.T[..., None, None] for pair in (centres_px, radii_px))
-    return (torch.hypot((y[:, None] - top) / tall, (x - left) / wide) - 1) * (tall * wide).sqrt()
+class _Piece(NamedTuple):
+    """The centred piece of the spectrum that S may fill, for the modes near the bright field."""
+
+    modes: Array
+    frequencies_px: Tensor
+    """(y, x, yx)"""
+    from_rim_px: Tensor
+    """(modes, y, x): how far outside each mode's aperture they lie."""
+    means: Tensor
+
+    def expected(self, modes: Modes) -> StrayField:
+        """The means, as an ``Estimate`` holds a stray field."""
+        mode, y, x = (self.means.abs() > LEAST_MEAN).nonzero().T
+        numbers = torch.from_numpy(modes.numbers[self.modes]).to(mode.device)
+        return StrayField(numbers[mode], self.frequencies_px[y, x], self.means[mode, y, x])
+
+
+def _piece(grid: TileGrid, estimate: Estimate, modes: Modes, system: OpticalSystem) -> _Piece:
+    distances = grid.edge_distances_px(estimate, modes) / grid.pupil_radii_px.mean()
+    near = np.flatnonzero(distances <= max(REACH, distances.min()))
+    reaches = (max(2, int(REACH * radius)) for radius in grid.pupil_radii_px)
+    y, x = (torch.arange(-n, n + 1, device=grid.device) for n in reaches)
+    centres, radii = system.centres_px[near], system.radii_px[near]
+    (top, left), (tall, wide) = (pair.T[..., None, None] for pair in (centres, radii))
+    from_rim = (torch.hypot((y[:, None] - top) / tall, (x - left) / wide) - 1) * (tall * wide).sqrt()
+    means = torch.zeros_like(from_rim, dtype=torch.cfloat)
+    if len(cut := np.flatnonzero(abs(distances[near]) < CLEARLY_INSIDE)):
+        pairs = centres[cut].cpu().numpy(), radii[cut].cpu().numpy()
+        means[cut] = missing_direct_light(grid, estimate, *pairs, (0.5 - from_rim[cut]).clamp(0, 1))
+    return _Piece(near, torch.stack(torch.meshgrid(y, x, indexing="ij"), dim=2), from_rim, means)
+
+
+def with_expected_stray(tile: Tile, estimate: Estimate, frames: Array) -> Estimate:
+    """The estimate with the prior's mean for its stray field, in the given, ascending frames."""
+    grid, modes = tile.grid, tile.grid.modes.of(frames)
+    system = grid.system(replace(estimate, frame_gains=estimate.frame_gains[frames]), modes)
+    return replace(estimate, stray=_piece(grid, estimate, modes, system).expected(modes))
 
 
 def stray_prior(
@@ -97,19 +136,16 @@ def stray_prior(
     All of the variance but the shading's is multiplied by ``share``.
     """
     grid, radius_px = tile.grid, float(tile.grid.pupil_radii_px.mean())
-    distances = grid.edge_distances_px(estimate, modes)
-    near = np.flatnonzero(distances <= max(REACH * radius_px, distances.min()))
-    reaches = [max(2, int(REACH * radius)) for radius in grid.pupil_radii_px]
-    y, x = (torch.arange(-n, n + 1.0, device=grid.device) for n in reaches)
-    radii_px = torch.hypot(y[:, None], x)
+    distances, piece = grid.edge_distances_px(estimate, modes), _piece(grid, estimate, modes, system)
+    near, frequencies_px, from_rim, means = piece
+    radii_px, at_edge = frequencies_px.float().norm(dim=2), abs(distances) < CLEARLY_INSIDE * radius_px
 
     rows, row = np.unique(modes.frames[near], return_inverse=True)
     measured = tile.measured(frames[rows])
-    residuals = measured - tile.predicted(replace(estimate, stray=None), frames[rows])
+    residuals = measured - tile.predicted(replace(estimate, stray=piece.expected(modes)), frames[rows])
     levels, slopes = _broad_mismatch(residuals.mul_(measured >= 0))
 
-    weights, at_edge = system.weights.cpu().numpy(), abs(distances) < CLEARLY_INSIDE * radius_px
-    from_rim = _from_rim_px(y, x, system.centres_px[near], system.radii_px[near])
+    weights = system.weights.cpu().numpy()
     depths = grid.tensor(distances[near] / 2)[:, None, None]
     strips = torch.exp(-(((from_rim - depths) / (depths.abs() + RIM_PX)) ** 2))
     per_mode = grid.tensor(at_edge[near] / modes.sum_by_frame(weights)[rows][row])
@@ -119,7 +155,7 @@ def stray_prior(
 
     ramp = (1 + radii_px**2) ** -2
     broad = share * slopes[:, None, None] * ramp / ramp.sum()
-    broad[:, reaches[0], reaches[1]] += levels
+    broad[:, len(ramp) // 2, ramp.shape[1] // 2] += levels
     direct = grid.direct_light(estimate)[frames[rows]]
     clear = np.flatnonzero((modes.sum_by_frame(at_edge)[rows] == 0) & (direct > 0))
     if len(clear) > 1:
@@ -134,4 +170,4 @@ def stray_prior(
     shaded = torch.zeros_like(variances, dtype=torch.bool)
     if len(clear) > 1:
         shaded[leads[clear]] = radii_px < SHADING_BAND * radius_px
-    return StrayPrior(near, variances, shaded)
+    return StrayPrior(near, means, variances + share * (MEAN_ERROR * means.abs()) ** 2, shaded)
