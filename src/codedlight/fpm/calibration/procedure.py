@@ -92,7 +92,7 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     if coarse.error > TOO_FAR_OFF:
         return stated, likely_cause(data, stated)
     fit = _refined(data, coarse.setup)
-    best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit)))
+    best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit.setup)))
     if best.error > BAD_PREDICTION:
         return stated, likely_cause(data, stated)
     fitted = with_width(data, best).setup

@@ -3,28 +3,24 @@
 import numpy as np
 
 from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.fine_fit import FineFit
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, probe, quick_fit
+from codedlight.fpm.calibration.width import cut_frames
 from codedlight.fpm.physics.leds import array_distance_mm, illumination_na
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.rendering import illumination_phase
 
 CURVATURE_PX = 0.8
 """Curvature is measured only between windows whose LEDs a bare array would move this much."""
 CURVATURE_SNAP = 0.3
 """A curvature this near a plane wave's 0 or a bare LED's 1 is taken as that."""
-LEAST_SAG_RAD = 0.8
-"""Within a tile, curvature shows only if a bare LED's phase reaches this much at its corner."""
 
 
-def with_wavefront(data: CalibrationData, fit: FineFit) -> FpmSetup:
+def with_wavefront(data: CalibrationData, setup: FpmSetup) -> FpmSetup:
     """Measure how fast the LEDs' directions change across the field, or else within the tile.
 
     Lenses between the array and the specimen, and objectives that are not telecentric, make this
     differ from what bare LEDs would give.
     """
-    setup = fit.setup
     if setup.leds.wavefront_curvature is not None:
         return setup
     distance_mm = array_distance_mm(setup.leds)
@@ -53,10 +49,17 @@ def with_wavefront(data: CalibrationData, fit: FineFit) -> FpmSetup:
         if len(found) == 2 and np.ptp(found) < CURVATURE_SNAP / 2:
             break
     if not found:
-        grid = fit.tile.grid
-        curvature = float(illumination_phase(grid, fit.estimate).curvature)
-        telling = float(grid.wavefront_rad(grid.shape).max()) > LEAST_SAG_RAD
-        return with_curvature(curvature) if telling and curvature in (0, 1) else setup
+        return _plane_or_spherical(data, setup, with_curvature(0.0), with_curvature(1.0))
     curvature = float(np.median(found))
     plain = min((0.0, 1.0), key=lambda value: abs(value - curvature))
     return with_curvature(plain if abs(plain - curvature) < CURVATURE_SNAP else round(curvature, 2))
+
+
+def _plane_or_spherical(data: CalibrationData, unknown: FpmSetup, *kinds: FpmSetup) -> FpmSetup:
+    """The kind that predicts better. Within a tile, it shows mostly at the aperture's edge."""
+    plane, spherical = (probe(data, kind) for kind in kinds)
+    for among in (cut_frames(unknown), True):
+        for one, other in ((plane, spherical), (spherical, plane)):
+            if one.prediction.beats(other.prediction, among):
+                return one.setup
+    return unknown

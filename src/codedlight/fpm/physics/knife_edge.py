@@ -54,14 +54,22 @@ def missing_direct_light(
     mean = (resized(estimate.spectrum, box) * spectrum.conj()).sum()
     windows = torch.fft.ifftshift(resized(spectrum * apertures, shape), dim=(1, 2))
 
-    alpha = wavefront_rad_per_um2(grid.setup) * np.copysign(max(abs(curvature), FLATTEST), curvature)
+    alpha = wavefront_rad_per_um2(grid.setup) * np.copysign(
+        max(abs(curvature), FLATTEST), curvature
+    )
     sides_um = grid.sample_um * grid.shape
     y, x = (
         (centres_px[:, axis, None] / sides_um[axis] - alpha / pi * along).astype(np.float32)
         for axis, along in enumerate(grid.positions_um(shape))
     )
-    outside = np.hypot(y[:, :, None], x[:, None]) - (radii_px / sides_um).mean(axis=1)[:, None, None]
-    pattern = np.interp(pi * outside / abs(alpha) ** 0.5, TABLE, PATTERN if alpha > 0 else PATTERN.conj())
+    outside = (
+        np.hypot(y[:, :, None], x[:, None]) - (radii_px / sides_um).mean(axis=1)[:, None, None]
+    )
+    pattern = np.interp(
+        pi * outside / abs(alpha) ** 0.5, TABLE, PATTERN if alpha > 0 else PATTERN.conj()
+    )
     exact = wave * torch.from_numpy(pattern.astype(np.complex64)).to(grid.device)
     fade = grid.tensor(np.outer(*(_fade(grid, axis, side) for axis, side in enumerate(shape))))
-    return mean * resized(spectrum_of((exact - torch.fft.ifft2(windows, norm="forward")) * fade), box)
+    return mean * resized(
+        spectrum_of((exact - torch.fft.ifft2(windows, norm="forward")) * fade), box
+    )

@@ -40,6 +40,10 @@ LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
 SETTLED_RAD, SETTLED_PX = 0.06, 0.12
 """A round is the last if it moves the slow phase, nearly everywhere, and the LEDs by less."""
+LONGEST_ROUND = 3
+"""Rounds grow to this many times the first, since each must learn the slow directions anew."""
+MEMORY = 10
+"""L-BFGS remembers so many steps, or all those of a shorter round."""
 DAMPING = 0.3
 """Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
@@ -199,15 +203,17 @@ def refine(
     for done in range(stage.most_rounds):
         if done >= stage.least_rounds and estimate.settled:
             break
-        estimate = _round(
-            _Objective(tile, estimate, frames, stage, regularisers), estimate, frames, stage
-        )
+        objective = _Objective(tile, estimate, frames, stage, regularisers)
+        longer = replace(stage, evaluations=stage.evaluations * min(done + 1, LONGEST_ROUND))
+        estimate = _round(objective, estimate, frames, longer)
     return estimate
 
 
 def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stage) -> Estimate:
     no_steps = objective.scaling.new_zeros(sum(objective.sizes))
-    for _ in islice(descend(objective, no_steps), stage.evaluations):
+    for _ in islice(
+        descend(objective, no_steps, min(MEMORY, stage.evaluations)), stage.evaluations
+    ):
         pass
     best = objective.best
     if objective.slow and best.slow_phase is not None:

@@ -8,13 +8,13 @@ u_m, and lies d_m from the edge. The guess is rough in size but right in sign, w
 flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
 """
 
-from codedlight.fpm.solvers.stray_prior import with_expected_stray
 import numpy as np
 import torch
 
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import with_ripples
+from codedlight.fpm.solvers.stray_prior import with_expected_stray
 from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.05

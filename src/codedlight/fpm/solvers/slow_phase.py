@@ -22,9 +22,9 @@ from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.ripples import SLOW_BAND, Ripples
 
-FLATNESS, STEEP_SLOPE, LEAST_SLOPE = 40.0, 0.3, 0.017
+FLATNESS, STEEP_SLOPE, LEAST_SLOPE = 30.0, 0.3, 0.017
 """T, s in radians over λ / NA, and the slope below which |∇φ| is rounded off."""
-GLASS, GLASS_RAD = 10.0, 0.07
+GLASS, GLASS_RAD = 15.0, 0.07
 """G and g."""
 THINNER = 500.0
 """B."""
@@ -34,8 +34,10 @@ OPAQUE = 0.15
 """Where the amplitude is below this, there is too little light to have a phase."""
 PRIOR_CURVATURE_SHARE = 0.3
 """About this share of a tile lies where the prior curves, and not where it has levelled off."""
-SLOWEST = 0.12
+SLOWEST = 0.14
 """In apertures: the phase that takes longest to settle, and decides a cell's integrated phase."""
+SLOWEST_CURVATURE_SHARE = 0.1
+"""The stray field takes up most of a change in that phase, which leaves this share of its cost."""
 BLUR = 0.8
 """φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
 
@@ -103,7 +105,11 @@ class SlowPhaseSteps:
 
         prior = FLATNESS / LEAST_SLOPE * (2 * pi * frequencies) ** 2 + 2 * GLASS / GLASS_RAD**2
         prior = PRIOR_CURVATURE_SHARE * cells * (prior + THINNER) * self.blur**2
-        self.scaling = (hessian.slow_phase(*self.basis.orders) + prior).rsqrt()
+        quick = frequencies**2 / (frequencies**2 + SLOWEST**2)
+        data = hessian.slow_phase(*self.basis.orders) * (
+            quick + (1 - quick) * SLOWEST_CURVATURE_SHARE
+        )
+        self.scaling = (data + prior).rsqrt()
         self.wavefront = grid.wavefront_rad(self.shape)
         as_ripples = self.basis.adjoint(self.wavefront) / self.wavefront.numel()
         curvature = float((as_ripples / self.scaling)[frequencies > 0].square().sum())
@@ -150,4 +156,4 @@ class SlowPhaseSteps:
         """How far these differ from the start's, in the few parts of the tile that differ most."""
         change = self.basis.image(slowest(self.basis, ripples - self.start), self.phase.shape)
         change = change[self.inside]
-        return float((change - change.median()).abs().quantile(0.98))
+        return float((change - change.median()).abs().quantile(0.99))

@@ -17,7 +17,6 @@ only the frequencies that are in doubt. x_f and the shading's spectrum are measu
 residuals before each stage. The model is our own.
 """
 
-from codedlight.fpm.physics.knife_edge import missing_direct_light
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,6 +28,7 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import OpticalSystem, StrayField, resized, spectrum_of
 from codedlight.fpm.physics.grid import Estimate, Modes, TileGrid
+from codedlight.fpm.physics.knife_edge import missing_direct_light
 from codedlight.fpm.solvers.tile import Tile
 
 RIM_ERROR, RIM_PX = 0.06, 1.5
@@ -113,7 +113,9 @@ def _piece(grid: TileGrid, estimate: Estimate, modes: Modes, system: OpticalSyst
     y, x = (torch.arange(-n, n + 1, device=grid.device) for n in reaches)
     centres, radii = system.centres_px[near], system.radii_px[near]
     (top, left), (tall, wide) = (pair.T[..., None, None] for pair in (centres, radii))
-    from_rim = (torch.hypot((y[:, None] - top) / tall, (x - left) / wide) - 1) * (tall * wide).sqrt()
+    from_rim = (torch.hypot((y[:, None] - top) / tall, (x - left) / wide) - 1) * (
+        tall * wide
+    ).sqrt()
     means = torch.zeros_like(from_rim, dtype=torch.cfloat)
     if len(cut := np.flatnonzero(abs(distances[near]) < CLEARLY_INSIDE)):
         pairs = centres[cut].cpu().numpy(), radii[cut].cpu().numpy()
@@ -136,13 +138,21 @@ def stray_prior(
     All of the variance but the shading's is multiplied by ``share``.
     """
     grid, radius_px = tile.grid, float(tile.grid.pupil_radii_px.mean())
-    distances, piece = grid.edge_distances_px(estimate, modes), _piece(grid, estimate, modes, system)
+    distances, piece = (
+        grid.edge_distances_px(estimate, modes),
+        _piece(grid, estimate, modes, system),
+    )
     near, frequencies_px, from_rim, means = piece
-    radii_px, at_edge = frequencies_px.float().norm(dim=2), abs(distances) < CLEARLY_INSIDE * radius_px
+    radii_px, at_edge = (
+        frequencies_px.float().norm(dim=2),
+        abs(distances) < CLEARLY_INSIDE * radius_px,
+    )
 
     rows, row = np.unique(modes.frames[near], return_inverse=True)
     measured = tile.measured(frames[rows])
-    residuals = measured - tile.predicted(replace(estimate, stray=piece.expected(modes)), frames[rows])
+    residuals = measured - tile.predicted(
+        replace(estimate, stray=piece.expected(modes)), frames[rows]
+    )
     levels, slopes = _broad_mismatch(residuals.mul_(measured >= 0))
 
     weights = system.weights.cpu().numpy()
