@@ -32,7 +32,7 @@ def descend(
     point = start
     loss, gradient = objective(point)
     yield loss, point
-    history = start.new_zeros(2 * memory, len(start))  # Rows alternate: a step, then its change.
+    history = start.new_empty(2 * memory, len(start))  # Rows alternate: a step, then its change.
     products = np.zeros((2 * memory, 2 * memory))
     overlaps = np.zeros(2 * memory)
     slots: list[int] = []

@@ -37,7 +37,7 @@ class FineFit:
 def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
     """The fit with a rigid array, and one in which each LED may move."""
     free = Free.FRAME_GAINS | (Free.APERTURE if aperture else Free.NOTHING)
-    posing = replace(WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=5)
+    posing = replace(WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3, settled_rad=0.1)
     whole = replace(posing, free=_ALL | free, na_limit=np.inf, most_rounds=1)
     rigid = sequential.solve(tile, [*SPECIMEN_FIRST, posing, Stage(5, reweight=True), whole])
     loose = replace(whole, evaluations=12, free=_ALL | Free.LED_POSITIONS, na_limit=2.5)
@@ -46,7 +46,7 @@ def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
 
 def _fit_multiplexed(tile: Tile) -> tuple[Estimate, Estimate]:
     """The same, with each LED's brightness in place of its position."""
-    posing = replace(MULTIPLEXED_POSING, most_rounds=5)
+    posing = replace(MULTIPLEXED_POSING, most_rounds=4)
     whole = replace(MULTIPLEXED_POSING, na_limit=np.inf)
     rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
     loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)

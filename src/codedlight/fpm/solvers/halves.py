@@ -23,7 +23,7 @@ from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import slowest, unwrapped, with_ripples
 from codedlight.fpm.solvers.tile import Tile
 
-REFIT = replace(sequential.WITH_EDGE, evaluations=12, free=Free.NOTHING, stray=0.1, wiener=False)
+REFIT = replace(sequential.WITH_EDGE, evaluations=10, free=Free.NOTHING, stray=0.1, wiener=False)
 MOST_FRAMES = 24
 """Those nearest the aperture's edge, which hold most of the slow phase."""
 RING_WIDTH = 0.05

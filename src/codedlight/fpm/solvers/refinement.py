@@ -38,8 +38,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
-SETTLED_RAD, SETTLED_PX = 0.06, 0.12
-"""A round is the last if it moves the slow phase, nearly everywhere, and the LEDs by less."""
+SETTLED_PX = 0.12
+"""LEDs that move by less than this in a round have settled."""
 LONGEST_ROUND = 3
 """Rounds grow to this many times the first, since each must learn the slow directions anew."""
 MEMORY = 10
@@ -77,6 +77,8 @@ class Stage:
     least_rounds: int = 1
     most_rounds: int = 1
     """Between these counts, the stage is run again until the estimate has settled."""
+    settled_rad: float = 0.05
+    """The slow phase has settled if a round moves it by less than this nearly everywhere."""
 
 
 class _Objective:
@@ -111,7 +113,7 @@ class _Objective:
             grid.binning,
         )
 
-        system = grid.system(start, modes)
+        system = self.system = grid.system(start, modes)
         hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
         self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
         self.detail = self.slow.detail if self.slow else start.spectrum
@@ -165,7 +167,10 @@ class _Objective:
             cost, by_ripples = self.slow.prior(ripples)
             loss += cost
 
-        system = self.grid.system(replace(trial, stray=None) if self.stray else trial, self.modes)
+        system = self.system
+        if self.instrument.size:
+            system = self.grid.system(replace(trial, stray=None), self.modes)
+            system = system._replace(stray=self.system.stray)
         if self.stray:
             system, strays, cost = self.stray.moved(stray_steps, system)
             trial, loss = replace(trial, stray=self.stray.stored(system)), loss + cost
@@ -221,7 +226,7 @@ def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stag
             abs(best.na - estimate.na)[objective.modes.leds] * objective.grid.px_per_na
         )
         moved_rad = objective.slow.change_rad(best.slow_phase)
-        best = replace(best, settled=bool(moved_rad < SETTLED_RAD and moved_px < SETTLED_PX))
+        best = replace(best, settled=bool(moved_rad < stage.settled_rad and moved_px < SETTLED_PX))
 
     def merged(old: Array, new: Array) -> Array:
         values = old.copy()

@@ -19,7 +19,7 @@ from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
-BRIGHT_FIELD, INNER = 0.92, 1.5
+BRIGHT_FIELD, INNER = 0.92, 1.4
 """Values of ``Stage.na_limit``: safely inside the pupil, and with the nearest dark-field LEDs."""
 HUBER_SIGMAS = 2.5
 """Once the fit is near, residuals beyond this many noise widths are outliers."""
@@ -32,9 +32,9 @@ WITH_EDGE = Stage(
     14, _LOW, INNER, slow_phase=True, stray=0.03, wiener=True, huber_sigmas=3, reweight=True
 )
 """The stray field is held tight at first, so that the specimen gets the frames' slow changes."""
-OPENING = [*CLEAR_OF_EDGE, WITH_EDGE]
+OPENING = [*CLEAR_OF_EDGE, replace(WITH_EDGE, evaluations=11, settled_rad=0.15)]
 """The stages after which a fit is judged by ``prediction``."""
-_SLOW = replace(WITH_EDGE, evaluations=20, free=_LOW | Free.SHIFT, stray=0.1, most_rounds=6)
+_SLOW = replace(WITH_EDGE, evaluations=16, free=_LOW | Free.SHIFT, stray=0.1, most_rounds=4)
 _LAST = replace(
     WITH_EDGE,
     evaluations=12,

@@ -13,6 +13,7 @@ clouds and hardly on cells. All yield where the frames speak. The prior is our o
 from dataclasses import replace
 from math import pi
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,9 @@ SLOWEST = 0.14
 """In apertures: the phase that takes longest to settle, and decides a cell's integrated phase."""
 SLOWEST_CURVATURE_SHARE = 0.1
 """The stray field takes up most of a change in that phase, which leaves this share of its cost."""
+GLASS_SHARES, TEXTURE_SHARE = (0.3, 0.55), 0.35
+"""A tile with the first share at one level is a texture, and with the second objects on glass. A
+change in a texture's slow phase counts by the third."""
 BLUR = 0.8
 """φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
 
@@ -48,6 +52,12 @@ def glass_level(phase: Tensor) -> float:
     quarter = max(1, len(ordered) // 4)
     first = int((ordered[quarter:] - ordered[:-quarter]).argmin())
     return float(ordered[first + quarter // 2])
+
+
+def _skew(phase: Tensor) -> float:
+    """From 1 if all that stands out is above zero, to −1 if it is all below."""
+    cubes = phase**3
+    return float(cubes.sum() / (cubes.abs().sum() + cubes.numel() * GLASS_RAD**3))
 
 
 def _blur(frequencies: Tensor) -> Tensor:
@@ -95,8 +105,7 @@ class SlowPhaseSteps:
         self.phase, self.start = unwrapped(grid, start)
         self.inside = inside = grid.unpadded_on(coarse)
         self.phase -= glass_level(self.phase[inside])
-        cubes = self.phase[inside] ** 3
-        self.skew = float(cubes.sum() / (cubes.abs().sum() + cubes.numel() * GLASS_RAD**3))
+        self.skew = _skew(self.phase[inside])
         self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
         self.weights = torch.full_like(self.phase, PAD_WEIGHT)
         self.weights[inside] = 1
@@ -153,7 +162,15 @@ class SlowPhaseSteps:
         return torch.cat([(by_ripples * self.scaling).flatten(), by_wavefront[None]])
 
     def change_rad(self, ripples: Tensor) -> float:
-        """How far these differ from the start's, in the few parts of the tile that differ most."""
-        change = self.basis.image(slowest(self.basis, ripples - self.start), self.phase.shape)
-        change = change[self.inside]
-        return float((change - change.median()).abs().quantile(0.99))
+        """How far these differ from the start's, in the few parts of the tile that differ most.
+
+        It counts in full for objects on glass, whose thickness is to be measured. In a texture
+        the slowest phase wanders without getting better.
+        """
+        change, phase = (
+            self.basis.image(slowest(self.basis, each), self.phase.shape)[self.inside]
+            for each in (ripples - self.start, ripples)
+        )
+        glass = float(((phase - glass_level(phase)).abs() < GLASS_RAD / 2).float().mean())
+        share = float(np.interp(glass, GLASS_SHARES, (TEXTURE_SHARE, 1)))
+        return share * float((change - change.median()).abs().quantile(0.99))

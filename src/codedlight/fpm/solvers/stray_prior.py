@@ -35,7 +35,7 @@ RIM_ERROR, RIM_PX = 0.06, 1.5
 """ρ, and the rim's half width in the spectrum's pixels."""
 MEAN_ERROR, LEAST_MEAN = 0.1, 1e-4
 """The relative error of the mean, and the size below which it is left out."""
-REACH = 0.45
+REACH = 0.32
 """S holds frequencies up to so many apertures, and only LEDs that near the bright field have it."""
 CLEARLY_INSIDE = 0.2
 """LEDs this many apertures inside the edge show no slow phase, so their residuals are shading."""
