@@ -14,8 +14,6 @@ from codedlight.fpm.setup import FpmSetup
 
 IMPLAUSIBLE_SCALE = 1.15
 """No array is mounted this far from its measured distance: a number in the setup is wrong."""
-SAME_APERTURE = 0.05
-"""An aperture within this share of the stated one confirms the magnification and wavelength."""
 
 
 def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
@@ -47,7 +45,8 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
             f"The LEDs' angles are {change.scale:.2f} times those of the setup, and were taken so."
         )
         ratio = fitted.optics.numerical_aperture / stated.optics.numerical_aperture
-        if abs(ratio - 1) < SAME_APERTURE:
+        # A wrong magnification or wavelength scales the aperture as much as the LEDs' angles.
+        if np.log(ratio) / np.log(change.scale) < 1 / 2:
             notes.append(f"{told} Correct the pitch{pitch} or the distance.")
         else:
             doubts.append(

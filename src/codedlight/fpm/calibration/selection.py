@@ -4,6 +4,7 @@ Each kind of change is taken back in turn, the least likely first. It stays back
 with it beats the fit without by more than chance.
 """
 
+from codedlight.fpm.calibration.pose import pose_change
 from collections.abc import Callable
 
 import numpy as np
@@ -29,9 +30,12 @@ def _stated_aperture(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     return fitted.replace(optics=fitted.optics.with_aperture(stated.optics.numerical_aperture))
 
 
-def _stated_pose(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
-    kept = ("brightness", "corrections_na", "wavefront_curvature", "size_mm")
-    return fitted.replace(leds=stated.leds.replace(**{k: getattr(fitted.leds, k) for k in kept}))
+def _stated_geometry(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    """Pose and aperture together, with the defocus that moves the frames as far as it did."""
+    kept = {key: getattr(fitted.leds, key) for key in ("brightness", "wavefront_curvature")}
+    defocus_um = fitted.optics.defocus_um[0] * pose_change(stated, fitted).scale
+    optics = _stated_aperture(stated, fitted).optics.replace(defocus_um=round(defocus_um, 2))
+    return fitted.replace(leds=stated.leds.replace(**kept), optics=optics)
 
 
 def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
@@ -44,7 +48,7 @@ def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
 UNDOING: tuple[Callable[[FpmSetup, FpmSetup], FpmSetup], ...] = (
     _stated_positions,
     _stated_aperture,
-    _stated_pose,
+    _stated_geometry,
     _stated_brightness,
 )
 

@@ -45,7 +45,8 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     if len(frames) < 2:
         return estimate
     measured = tile.measured(frames)
-    predicted = tile.predicted(with_expected_stray(tile, estimate, frames), frames)
+    estimate = with_expected_stray(tile, estimate, frames)
+    predicted = tile.predicted(estimate, frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= changes.flatten(1).median(dim=1).values[:, None, None]
     inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]

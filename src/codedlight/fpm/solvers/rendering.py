@@ -106,7 +106,8 @@ def illumination_phase(grid: TileGrid, estimate: Estimate) -> IlluminationPhase:
     found = estimate.wavefront_curvature + fit[3]
     nearest = plausible[abs(plausible - found).argmin()]
     close = abs(nearest - found) * spherical.max() / 2 < SNAP_RAD
-    curvature = nearest if close else np.clip(found, min(0, *plausible), 1.5 * max(1, *plausible))
+    limits = min(0, estimate.wavefront_curvature), 1.5 * max(1, estimate.wavefront_curvature)
+    curvature = nearest if close else np.clip(found, *limits)
     fit[0] += (found - curvature) * spherical.mean()
     fit[3] = curvature - estimate.wavefront_curvature
     refit(3)

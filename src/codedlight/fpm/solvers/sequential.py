@@ -21,6 +21,8 @@ from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
 BRIGHT_FIELD, INNER = 0.92, 1.4
 """Values of ``Stage.na_limit``: safely inside the pupil, and with the nearest dark-field LEDs."""
+FEWEST_BRIGHT, FEWEST_INNER = 3, 9
+"""It takes three frames to tell phase from defocus, so with fewer those at the edge join too."""
 HUBER_SIGMAS = 2.5
 """Once the fit is near, residuals beyond this many noise widths are outliers."""
 
@@ -60,17 +62,23 @@ def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -
     for stage in plan if tile.usable.any() else ():
         frames = frames_within(tile, estimate, stage.na_limit)
         leds = tile.grid.modes.single_leds[frames]
-        from_edge = abs(np.hypot(*estimate.na[leds].T) - estimate.aperture)
-        clear = (leds < 0) | (from_edge * tile.grid.px_per_na.min() >= stage.edge_px)
+        outside = np.hypot(*estimate.na[leds].T) - estimate.aperture
+        clear = (leds < 0) | (abs(outside) * tile.grid.px_per_na.min() >= stage.edge_px)
+        if np.count_nonzero(clear & (outside < 0)) < FEWEST_BRIGHT:
+            clear |= outside < 0
         estimate = refine(tile, estimate, frames[clear] if clear.any() else frames, stage)
     return estimate
 
 
 def frames_within(tile: Tile, estimate: Estimate, na_limit: float) -> Array:
-    """The usable frames within so many apertures. A sparse array gives at least 1, or 9 inner."""
+    """The usable frames within so many apertures. A sparse array gives more, to have enough."""
     off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
-    nearest = np.sort(off_axis[tile.usable])[: 9 if na_limit == INNER else 1]
-    return np.flatnonzero(tile.usable & (off_axis <= max(na_limit, nearest[-1] * 1.05)))
+    nearest = np.sort(off_axis[tile.usable])
+    if na_limit == INNER:
+        na_limit = max(na_limit, nearest[:FEWEST_INNER][-1] * 1.05)
+    elif np.count_nonzero(nearest <= na_limit) < FEWEST_BRIGHT:
+        na_limit = max(na_limit, 1, nearest[0] * 1.05)
+    return np.flatnonzero(tile.usable & (off_axis <= na_limit))
 
 
 def scan_focus(tile: Tile) -> float:
@@ -83,7 +91,7 @@ def scan_focus(tile: Tile) -> float:
     if not tile.usable.any():
         return float(initial.pupil_terms[0])
     frames, stage = frames_within(tile, initial, BRIGHT_FIELD), Stage(4)
-    if len(frames) < 3:
+    if len(frames) < FEWEST_BRIGHT:
         frames, stage = frames_within(tile, initial, INNER), Stage(8)
     steps = np.arange(-FOCUS_STEPS_EACH_WAY, FOCUS_STEPS_EACH_WAY + 1)
     trials_um = initial.pupil_terms[0] + steps * focus_step_um(tile.grid.setup.optics)

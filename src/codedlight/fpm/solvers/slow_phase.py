@@ -123,7 +123,7 @@ class SlowPhaseSteps:
         as_ripples = self.basis.adjoint(self.wavefront) / self.wavefront.numel()
         curvature = float((as_ripples / self.scaling)[frequencies > 0].square().sum())
         known = grid.setup.leds.wavefront_curvature is not None
-        self.wavefront_scaling = 0.0 if known else (curvature + 1) ** -0.5
+        self.wavefront_scaling = 0.0 if known else (SLOWEST_CURVATURE_SHARE * curvature + 1) ** -0.5
         self.size = self.scaling.numel() + 1
         self.carrier = self.basis.image(self.start, self.shape)
         self.carrier.add_(self.wavefront, alpha=start.wavefront_curvature)

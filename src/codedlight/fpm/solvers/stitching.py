@@ -24,7 +24,7 @@ SEGMENTS = 8
 """Each overlap is compared at this many places along its length."""
 DEGREE = 3
 """Of p_t along each axis."""
-PHASE_RIDGE = 1e-3 + 0.2 * np.add.outer(range(DEGREE + 1), range(DEGREE + 1)).ravel() ** 1.5
+PHASE_RIDGE = 0.5 + 2.0 * np.add.outer(range(DEGREE + 1), range(DEGREE + 1)).ravel() ** 1.5
 """How firmly each term of ``_terms`` stays at zero, against 1 for a segment's disagreement."""
 BRIGHTNESS_RIDGE = 0.5
 """The same for g_t."""
