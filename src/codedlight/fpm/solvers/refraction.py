@@ -8,8 +8,11 @@ u_m, and lies d_m from the edge. The guess is rough in size but right in sign, w
 flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
 """
 
+from codedlight.core.arrays import Array
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.ripples import Ripples
@@ -23,9 +26,21 @@ SLOPE_GAIN, GLOW_GAIN = 2.5, 2.0
 """Of the two guesses. A cell turns more light across the edge than it has, so both fall short."""
 REACH = 0.18
 """LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
+WIDEST, WINDOW_BLOCKS = 24, 7
+"""Changes that fill half of a window so many times λ / NA wide are vignetting, and not cells. The
+window is sampled in so many blocks a side."""
 BAND = (1.2, 0.25)
 """The guess leaves out waves of fewer periods a tile, which vignetting makes too, and those above
 this share of the pupil's radius, which the fit finds by itself."""
+
+
+def _background(images: Tensor, widths: Array) -> Tensor:
+    """The running median of images (count, y, x), over a window of these sides."""
+    shape = images.shape[1:]
+    coarse = np.minimum(shape, np.ceil(shape / widths * WINDOW_BLOCKS)).astype(int).tolist()
+    blocks = pad(adaptive_avg_pool2d(images, coarse), [WINDOW_BLOCKS // 2] * 4, mode="replicate")
+    windows = blocks.unfold(1, WINDOW_BLOCKS, 1).unfold(2, WINDOW_BLOCKS, 1).flatten(3)
+    return interpolate(windows.median(dim=3).values[None], shape, mode="bilinear")[0]
 
 
 def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
@@ -48,7 +63,7 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     estimate = with_expected_stray(tile, estimate, frames)
     predicted = tile.predicted(estimate, frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
-    changes -= changes.flatten(1).median(dim=1).values[:, None, None]
+    changes -= _background(changes, WIDEST * np.divide(grid.shape, grid.pupil_radii_px))
     inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]
     maps = changes.new_zeros(3, *grid.shape)
     maps[:2, *grid.unpadded] = torch.tensordot(grid.tensor(inverse), changes, 1)
