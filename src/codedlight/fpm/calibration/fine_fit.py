@@ -37,7 +37,9 @@ class FineFit:
 def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
     """The fit with a rigid array, and one in which each LED may move."""
     free = Free.FRAME_GAINS | (Free.APERTURE if aperture else Free.NOTHING)
-    posing = replace(WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3, settled_rad=0.1)
+    posing = replace(
+        WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3, settled_rad=0.1
+    )
     whole = replace(posing, free=_ALL | free, na_limit=np.inf, most_rounds=1)
     rigid = sequential.solve(tile, [*SPECIMEN_FIRST, posing, Stage(5, reweight=True), whole])
     loose = replace(whole, evaluations=12, free=_ALL | Free.LED_POSITIONS, na_limit=2.5)

@@ -4,12 +4,12 @@ Each kind of change is taken back in turn, the least likely first. It stays back
 with it beats the fit without by more than chance.
 """
 
-from codedlight.fpm.calibration.pose import pose_change
 from collections.abc import Callable
 
 import numpy as np
 
 from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.pose import pose_change
 from codedlight.fpm.calibration.trials import Trial, probe
 from codedlight.fpm.physics.leds import exposures, illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup

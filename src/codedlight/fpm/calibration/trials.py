@@ -52,7 +52,11 @@ _FROM_GEOMETRY = [
 ]
 """For LEDs and exposures too far off for any specimen to fit."""
 MULTIPLEXED_POSING = replace(
-    multiplexed.OPENING[0], evaluations=20, free=_POSE | Free.BACKGROUNDS, stray=0.1, settled_rad=0.1
+    multiplexed.OPENING[0],
+    evaluations=20,
+    free=_POSE | Free.BACKGROUNDS,
+    stray=0.1,
+    settled_rad=0.1,
 )
 _PROBE = [
     *CLEAR_OF_EDGE,

@@ -40,8 +40,6 @@ class GoodnessOfFit(NamedTuple):
     """The typical share of a frame's structure that is left in its residual."""
     misfit: float | None = None
     """The typical size of a frame's residual over that of its noise."""
-    contrast: float = 0.0
-    """The root of the structure in the frames that have most, over the bright-field amplitude."""
 
 
 class FrameResiduals(NamedTuple):
@@ -49,7 +47,6 @@ class FrameResiduals(NamedTuple):
 
     unexplained: Array
     misfits: Array
-    contrasts: Array
 
 
 def is_redundant(setup: FpmSetup) -> bool:
@@ -104,7 +101,7 @@ def frame_residuals(tile: Tile, estimate: Estimate, frames: Array) -> FrameResid
     np.divide(residual_structure, structure, out=shares, where=structured)
     noises = noise_of_residuals(residuals, valid, lag).clamp(min=LEAST_NOISE).cpu().numpy()
     misfits = np.sqrt(residual_variance / counts) / noises
-    return FrameResiduals(shares, misfits, np.sqrt(structure.clip(min=0) / counts))
+    return FrameResiduals(shares, misfits)
 
 
 def typical(values: Array) -> float:
@@ -120,9 +117,8 @@ def goodness_of_fit(tile: Tile, estimate: Estimate) -> GoodnessOfFit:
     )
     if not len(frames):
         return GoodnessOfFit()
-    shares, misfits, contrasts = frame_residuals(tile, estimate, frames)
+    shares, misfits = frame_residuals(tile, estimate, frames)
     structured = np.isfinite(shares)
     if not structured.any():
         return GoodnessOfFit()
-    contrast = float(np.sort(contrasts)[-3:].mean())
-    return GoodnessOfFit(typical(shares), typical(misfits[structured]), contrast)
+    return GoodnessOfFit(typical(shares), typical(misfits[structured]))

@@ -48,8 +48,9 @@ BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE = 0.15, 0.5
 """The same if the halves' slow phases differ by more than both this angle and this share of it."""
 BAD_TILES = 0.25
 """The share of all structure that such tiles must hold to flag the whole result."""
-FAINT = 0.025
-"""Below this contrast a tile shows dust and fringes from other planes, which no image explains."""
+FAINT, FAINT_SHARE = 0.008, 0.3
+"""Below this contrast, or this share of the largest in the field, a tile shows dust and fringes
+from other planes, which no image predicts."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ class TileDiagnostics:
     saturated_pixels: int
     blank: Blank | None = None
     unexplained: float | None = None
-    """This and the next two are those of ``GoodnessOfFit``."""
+    """This and the next are those of ``GoodnessOfFit``."""
     misfit: float | None = None
     contrast: float = 0.0
     prediction_error: float | None = None
-    """That of ``Prediction``."""
+    """Both are those of ``Prediction``."""
     slow_phase_rad: float = 0.0
     disagreement_rad: float | None = None
     """The RMS of the slow phase, and of its error as two halves of the frames show it."""
@@ -85,11 +86,10 @@ class TileDiagnostics:
     def aberration_rad(self) -> float:
         return float(np.linalg.norm(self.pupil_terms[1:]))
 
-    @property
-    def is_judged(self) -> bool:
-        """Whether its frames show enough to test the image."""
+    def is_judged(self, faint: float) -> bool:
+        """Whether its frames show enough to test the image. A faint tile can pass, but not fail."""
         tested = self.prediction_error is not None or self.unexplained is not None
-        return tested and not self.blank and (self.contrast > FAINT or self.fault is None)
+        return tested and not self.blank and (self.contrast > faint or self.fault is None)
 
     @property
     def fault(self) -> Fault | None:
@@ -100,6 +100,10 @@ class TileDiagnostics:
         if (self.prediction_error or 0) > BAD_PREDICTION:
             return "prediction"
         return "halves" if (self.disagreement_rad or 0) > allowed_rad else None
+
+
+def _faint(tiles: Sequence[TileDiagnostics]) -> float:
+    return max(FAINT, FAINT_SHARE * max(tile.contrast for tile in tiles))
 
 
 def _frames(numbers: list[int]) -> str:
@@ -171,7 +175,8 @@ def tile_map(windows: Sequence[Window], tiles: Sequence[TileDiagnostics]) -> dic
     def worst(values: Iterable[float | None]) -> float | None:
         return max((round(value, 3) for value in values if value is not None), default=None)
 
-    judged = [[t for t in tiles[at :: len(windows)] if t.is_judged] for at in range(len(windows))]
+    faint, count = _faint(tiles), len(windows)
+    judged = [[t for t in tiles[at::count] if t.is_judged(faint)] for at in range(count)]
     return {
         "windows": [[w.left, w.top, w.width, w.height] for w in windows],
         "prediction_error": [worst(t.prediction_error for t in own) for own in judged],
@@ -183,7 +188,8 @@ def tile_map(windows: Sequence[Window], tiles: Sequence[TileDiagnostics]) -> dic
 def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     """The remarks on every tile of one colour. ``fitted`` is False for the direct methods."""
     tiles = [tile for tile in tiles if not tile.blank] or tiles
-    checked = [tile for tile in tiles if tile.is_judged]
+    faint = _faint(tiles)
+    checked = [tile for tile in tiles if tile.is_judged(faint)]
     defocus, aberration = [t.defocus_um for t in tiles], [t.aberration_rad for t in tiles]
     dark_level = float(np.median([tile.dark_level for tile in tiles]))
     hot, saturated = sum(t.hot_pixels for t in tiles), sum(t.saturated_pixels for t in tiles)

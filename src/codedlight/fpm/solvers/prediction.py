@@ -4,10 +4,11 @@
 
 The tile is cut into 3 × 3 patches, and each frame f is hidden in one of them. So in every patch a
 ninth of the frames is left out, while each frame's brightness and stray light can still be fitted
-from the rest of it. a_f is the hidden amplitude, lightly blurred, and fit(a; x) is its regression
-on x. The *null* knows no optics: it is a plane, and the means of the other bright-field and
-dark-field frames. The error is 0 for a perfect prediction, and 1 for one that adds nothing to the
-null, as that of a wrong geometry or of shuffled frames does. The scheme is our own.
+from the rest of it. a_f is the hidden amplitude, without its finest noise and its shading, and
+fit(a; x) is its regression on x. The *null* knows no optics: it is a plane, and the means of the
+other bright-field and dark-field frames. The error is 0 for a perfect prediction, and 1 for one
+that adds nothing to the null, as that of a wrong geometry or of shuffled frames does. The scheme is
+our own.
 
 References
 ----------
@@ -35,6 +36,8 @@ BRIGHT = 0.4
 """The null takes frames with this share of the brightest one's light for bright field."""
 BLURRED_NOISE = 1 / 4
 """The share of white noise's variance that the blur, a mean of 2 × 2 pixels, leaves."""
+SHADING_PERIODS = 1.5
+"""What is smooth over so many times λ / NA may be shading, which nothing predicts."""
 LEAST_SIGNAL = 0.6
 """A frame is judged if at least this share of what the null leaves is more than noise."""
 FAINTEST = 2e-3
@@ -52,6 +55,8 @@ class Prediction:
     errors: Array
     signals: Array
     """The share of the error's denominator that is more than noise."""
+    contrast: float = 0.0
+    """Of the detail that was to be predicted, where there is most, over the bright field's."""
 
     @property
     def judged(self) -> Array:
@@ -95,6 +100,11 @@ def with_patches_hidden(tile: Tile) -> Tile:
     return replace(tile, amplitudes=amplitudes, valid_counts=tile.valid_counts * (1 - PATCHES**-2))
 
 
+def _blur(side: int, sigma: float) -> Array:
+    steps = np.arange(side)
+    return np.asarray(np.exp(-(((steps[:, None] - steps) / sigma) ** 2) / 2))
+
+
 def _remainder(values: Tensor, regressors: list[Tensor]) -> Tensor:
     """(..., frames, pixels), less its least-squares fit by each frame's own regressors."""
     for number, regressor in enumerate(regressors):
@@ -130,6 +140,9 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     valid, bins = hidden(valid), grid.binning
     layers = torch.stack([hidden(each) * valid for each in whole])
     layers, valid = (avg_pool2d(each, 2 * bins, bins) for each in (layers, valid))
+    widths = SHADING_PERIODS * np.divide(grid.shape, grid.pupil_radii_px) / bins
+    down, across = (grid.tensor(_blur(*axis)) for axis in zip(valid.shape[1:], widths, strict=True))
+    layers -= valid * (down @ layers @ across) / (down @ valid @ across + 1e-6)
     y, x = (torch.linspace(-1, 1, side, device=grid.device) for side in valid.shape[1:])
     plane = [(valid * term).flatten(1) for term in (1, y[:, None], x)]
     actual, predicted = _remainder(layers[:2].flatten(2), [*plane, *layers[2:].flatten(2)])
@@ -139,5 +152,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     filled = torch.where(measured < 0, means, measured)[:, ::bins, ::bins].cpu()
     floors = noise_of_frames(filled) ** 2 * BLURRED_NOISE
     floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2
-    signals[frames] = 1 - floors * valid.sum((1, 2)).cpu().numpy() / (null.cpu().numpy() + 1e-30)
-    return Prediction(errors, signals)
+    powers = (null / valid.sum((1, 2)).clamp(min=1)).cpu().numpy()
+    signals[frames] = 1 - floors / (powers + 1e-30)
+    return Prediction(
+        errors, signals, float(np.sort((powers - floors).clip(min=0))[-3:].mean() ** 0.5)
+    )

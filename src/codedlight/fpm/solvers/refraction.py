@@ -8,12 +8,12 @@ u_m, and lies d_m from the edge. The guess is rough in size but right in sign, w
 flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
 """
 
-from codedlight.core.arrays import Array
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
+from codedlight.core.arrays import Array
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import with_ripples

@@ -200,9 +200,8 @@ class TileSolver:
             found = replace(found, slow_phase_rad=size_rad, disagreement_rad=error_rad)
         if self._redundant:
             error = None if np.isnan(prediction.error) else prediction.error
-            found = replace(
-                found, prediction_error=error, **goodness_of_fit(tile, estimate)._asdict()
-            )
+            found = replace(found, prediction_error=error, contrast=prediction.contrast)
+            found = replace(found, **goodness_of_fit(tile, estimate)._asdict())
         return Fit(whole, estimate, found, half_widths)
 
 
