@@ -12,6 +12,7 @@ from codedlight.core.findings import numbered
 from codedlight.core.remarks import Remarks, blank_remarks
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.prediction import FAINT
 
 Blank: TypeAlias = Literal["unlit", "featureless", "saturated", "below dark", "unusable"]
 Fault: TypeAlias = Literal["fit", "prediction", "halves"]
@@ -48,9 +49,8 @@ BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE = 0.15, 0.5
 """The same if the halves' slow phases differ by more than both this angle and this share of it."""
 BAD_TILES = 0.25
 """The share of all structure that such tiles must hold to flag the whole result."""
-FAINT, FAINT_SHARE = 0.008, 0.3
-"""Below this contrast, or this share of the largest in the field, a tile shows dust and fringes
-from other planes, which no image predicts."""
+FAINT_SHARE = 0.3
+"""A tile with less than this share of the field's largest contrast counts as faint too."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,8 @@ class TileDiagnostics:
     def fault(self) -> Fault | None:
         """The first test that the tile fails."""
         allowed_rad = max(BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE * self.slow_phase_rad)
-        if (self.unexplained or 0) > BAD_FIT:
+        predicts_well = self.prediction_error is not None and self.prediction_error < BAD_FIT
+        if (self.unexplained or 0) > BAD_FIT and not predicts_well:
             return "fit"
         if (self.prediction_error or 0) > BAD_PREDICTION:
             return "prediction"

@@ -38,10 +38,13 @@ BLURRED_NOISE = 1 / 4
 """The share of white noise's variance that the blur, a mean of 2 × 2 pixels, leaves."""
 SHADING_PERIODS = 1.5
 """What is smooth over so many times λ / NA may be shading, which nothing predicts."""
-LEAST_SIGNAL = 0.6
-"""A frame is judged if at least this share of what the null leaves is more than noise."""
+LEAST_SIGNAL, FEWEST_JUDGED = (0.3, 0.6), 4
+"""A frame is judged if the larger share of what the null leaves is more than noise. To have so
+many frames, the smaller will do."""
 FAINTEST = 2e-3
 """Structure below this share of the bright-field amplitude counts as noise, even if noiseless."""
+FAINT = 0.008
+"""Below this contrast a tile shows dust and fringes from other planes, which no image predicts."""
 MOST_FRAMES = 48
 """So many frames, of twice as many that are brightest, are enough to judge by."""
 CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
@@ -60,7 +63,9 @@ class Prediction:
 
     @property
     def judged(self) -> Array:
-        return np.asarray(np.isfinite(self.errors) & (self.signals > LEAST_SIGNAL))
+        signals = np.where(np.isfinite(self.errors), self.signals, 0)
+        least = np.clip(np.sort(signals)[-FEWEST_JUDGED:][0], *LEAST_SIGNAL)
+        return np.asarray(signals >= least)
 
     @property
     def error(self) -> float:

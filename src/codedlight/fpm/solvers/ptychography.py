@@ -1,13 +1,19 @@
 """Ptychography with no learned model: an opening that is put to the test, and then the rest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
-from codedlight.fpm.solvers.prediction import Prediction, predict_hidden, with_patches_hidden
+from codedlight.fpm.solvers.prediction import FAINT, Prediction, predict_hidden, with_patches_hidden
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.tile import Tile
+
+UNCONVINCING = 0.4
+"""A larger prediction error may only mean that the fit has not got far enough."""
+MOST_FURTHER, FURTHER_EVALUATIONS, FURTHER_STRAY = 2, 20, 0.1
+"""So the opening's last stage is run again so many times, with these ``Stage`` values."""
 
 
 def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
@@ -17,13 +23,26 @@ def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> 
 
 
 def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, Prediction]:
-    """A fit to all but a patch of each frame, and how it predicts those. By default the opening."""
-    solver = multiplexed if tile.grid.modes.multiplexed else sequential
-    estimate = run(with_patches_hidden(tile), plan or solver.OPENING)
-    return estimate, predict_hidden(tile, estimate)
+    """A fit to all but a patch of each frame, and how it predicts those.
+
+    The default plan is the opening, which goes on while it predicts badly but ever better.
+    """
+    opening = (multiplexed if tile.grid.modes.multiplexed else sequential).OPENING
+    hidden = with_patches_hidden(tile)
+    estimate = run(hidden, plan or opening)
+    prediction = predict_hidden(tile, estimate)
+    further = replace(opening[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
+    for _ in range(0 if plan else MOST_FURTHER):
+        if not prediction.error > UNCONVINCING or prediction.contrast < FAINT:
+            break
+        earlier, estimate = prediction, run(hidden, [further], estimate)
+        prediction, estimate = predict_hidden(tile, estimate), replace(estimate, settled=False)
+        if not prediction.beats(earlier):
+            break
+    return estimate, prediction
 
 
-def finished(tile: Tile, opened: Estimate, quality: Quality) -> Estimate:
+def finished(tile: Tile, start: Estimate, quality: Quality) -> Estimate:
     """The fit to all of every frame, from the estimate that ``put_to_test`` gave."""
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
-    return run(tile, solver.CLOSING[quality], opened)
+    return run(tile, solver.CLOSING[quality], start)

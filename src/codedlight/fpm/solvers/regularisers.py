@@ -30,6 +30,8 @@ from codedlight.fpm.solvers.hessian import Hessian
 
 LEAST_POWER = 0.02
 """Wiener's S is at least this share of the noise, so that new frequencies can still appear."""
+BUMP_POWER = 0.75
+"""S is moved this share of the way, in logarithm, to the least power of the rings inside it."""
 TV_SMOOTHING = 0.5
 """ε over the mean gradient. Smaller gradients count quadratically, which keeps the loss smooth."""
 LEAST_GRADIENT = 2e-3
@@ -58,12 +60,27 @@ RegulariserFactory: TypeAlias = Callable[[Tensor, Hessian], Regulariser]
 """Makes a stage's regulariser from O₀."""
 
 
+def _without_bumps(power: Tensor, radii_px: Array) -> Tensor:
+    """Coarse power (y, x), lowered where it is larger than at some lower frequency.
+
+    A coarse camera lets slow detail pass for a fine grating, and so does a frame's stray glow.
+    Such bumps fade from stage to stage. A real grating is far above its noise, and stays.
+    """
+    y, x = ((torch.arange(n, device=power.device) - n / 2 + 0.5) for n in power.shape)
+    rings = torch.hypot(y[:, None] * float(radii_px[1] / radii_px[0]), x).long()
+    largest = power.new_zeros(int(rings.max()) + 1)
+    largest.scatter_reduce_(0, rings.flatten(), power.flatten(), "amax")
+    envelope = largest.masked_fill(largest == 0, torch.inf).cummin(dim=0).values[rings]
+    return torch.minimum(power, power ** (1 - BUMP_POWER) * envelope**BUMP_POWER)
+
+
 class Wiener:
     """A Wiener filter inside the fit: it damps only what is weaker than its noise."""
 
     def __init__(self, start: Tensor, hessian: Hessian) -> None:
         power = start.real**2 + start.imag**2
         coarse = avg_pool2d(avg_pool2d(power[None], 8), 3, 1, 1, count_include_pad=False)
+        coarse = _without_bumps(coarse[0], hessian.radii_px)[None]
         local = interpolate(coarse[None], start.shape, mode="bilinear")[0, 0]
         noise = 1 / hessian.spectrum.clamp(min=float(hessian.mode_curvatures.min()))
         self.curvature = 2 / (local + LEAST_POWER * noise)
