@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 import codedlight
 from codedlight.fpm.diagnostics.evidence import gather
+from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.physics import simulation
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.leds import illumination_na
@@ -147,17 +148,29 @@ def test_shading_that_differs_between_frames_leaves_the_glass_flat(bench, cultur
     assert_is_the_cell(result)
 
 
-def test_a_frame_that_the_edge_cuts_in_two_leaves_no_grating(bench, scan):
-    """Direct light in a dark-field frame passes for a wave at its LED's own frequency."""
-    frames, x_um = scan.data.copy(), np.arange(192) * STEP_UM
-    frames[26] += 10_000 * np.linspace(-1, 1, 64).clip(0, 1)
-    wave = np.exp(-2j * np.pi * 10 / np.hypot(10, 90) / 0.52 * x_um)
+def test_the_halves_disagree_if_the_cell_is_thinner_in_one_of_them(
+    bench, light_through, light, solved
+):
+    """The LEDs on the left see half of its thickness."""
+    thinner = light_through(
+        lambda shape: np.exp(0.5j * cell_phase(shape, STEP_UM, [3])), OUTSIDE_MM
+    )
+    left = (bench.spots_mm() * (1 - 0.01j)).real[:, None, None] <= 0
+    mixed = codedlight.prepare(bench.setup(leds=LEDS))(counted(np.where(left, thinner, light)))
+    clean, split = (result.details["fit"][0]["disagreement_rad"] for result in (solved, mixed))
+    assert clean < 0.04
+    assert split > 0.1
+
+
+def test_frames_that_are_partly_lit_leave_no_grating(scan):
+    """Direct light in a dark-field frame passes for a wave at its LED's own frequency.
+
+    The side of the field nearest each LED at the edge gets up to half of the bright field's light.
+    """
+    frames, ramp = scan.data.copy(), np.tile(10_000 * np.linspace(-1, 1, 64).clip(0, 1), (64, 1))
+    frames[[26, 22, 38, 10]] += [ramp, ramp[:, ::-1], ramp.T, ramp.T[::-1]]
     run = codedlight.prepare(scan.setup)
-    clean, lit = run(scan.data).image, run(frames).image
-    depths = [
-        abs(((lit - clean) * w)[:, 128:].mean()) / abs(clean).mean() for w in (wave, wave.conj())
-    ]
-    assert max(depths) < 0.005
+    assert score(run(frames).image, run(scan.data).image).psnr_db > 50
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ LOOKS: dict[Outcome, Look] = {
         "#525c68",
         0.35,
         "",
-        "Grey: not tested, since the frames show too little there, as on empty glass.",
+        "Grey: not judged, since the frames show too little there, as on empty glass.",
     ),
 }
 """From the gravest outcome to the slightest. A tile has the gravest of its colours'."""
