@@ -14,7 +14,14 @@ from codedlight.fpm.physics.forward import resized
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.solvers import instrument, multiplexed, refinement, regularisers, sequential
+from codedlight.fpm.solvers import (
+    instrument,
+    multiplexed,
+    refinement,
+    regularisers,
+    sequential,
+    slow_phase,
+)
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
@@ -154,13 +161,14 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
     fine, slow, *_ = objective.sizes
     point = torch.from_numpy(rng.standard_normal(sum(objective.sizes), np.float32))
     point[fine : fine + slow] *= 10
+    aperture = next(own for part, own, _ in unknowns(objective) if part == "aperture")
+    point[aperture] = 3  # Far enough from its best to have a slope.
     gradient = objective(point)[1]
     assert len(list(unknowns(objective))) == 10 + bool(stray)
     for part, own, size in unknowns(objective):
-        # The pupil's edge puts kinks into the loss of whatever moves it. With the direct light
-        # held, they are a larger share of what is left of the aperture's slope.
-        allowed = {"na": 0.1, "aperture": 0.2 if stray else 0.1}.get(part, 0.01)
-        length = 2 if part == "curvature" else 0.05
+        # The pupil's edge puts kinks into the loss of whatever moves it.
+        allowed = 0.1 if part in ("na", "aperture") else 0.01
+        length = {"curvature": 2, "na": 0.01, "aperture": 0.01}.get(part, 0.05)
         for _ in range(3):
             step = torch.zeros_like(point)
             step[own] = torch.from_numpy(rng.standard_normal(size, np.float32))
@@ -205,7 +213,7 @@ def test_every_unknown_is_scaled_to_a_curvature_near_1(bench, name):
     ranges = {
         "na": (0.25, 1.2),
         "pupil_terms": np.divide((0.5, 4), instrument.PUPIL_CURVATURE_SHARE),
-        "curvature": (0.02, 1),
+        "curvature": (0.02, 1 / slow_phase.SLOWEST_CURVATURE_SHARE),
         "ripples": (0.5, 2.5),
     }
     ranges |= {"frame_gains": (1.5, 4), "led_gains": (1.5, 4)}
@@ -282,15 +290,17 @@ def test_the_fitted_curvature_is_the_share_of_a_bare_leds_that_the_spectrum_hold
 
 
 def test_a_stage_takes_the_frames_within_its_limit_and_clear_of_the_pupils_edge(bench, monkeypatch):
+    """Only two bright-field frames are clear of it, which is too few, so the others join."""
     tile, taken = tile_of(bench, "single LEDs"), []
     monkeypatch.setattr(
         sequential, "refine", lambda tile, _, frames, __: taken.append(frames) or tile.initial
     )
-    sequential.solve(tile, [Stage(1, na_limit=1), Stage(1, edge_px=2)])
+    sequential.solve(tile, [Stage(1, na_limit=1), Stage(1, edge_px=6)])
     na = np.hypot(*tile.initial.na.T)
     from_edge_px = abs(na - 0.1) * min(tile.grid.shape) * 6.5 / 4 / 0.52
-    assert 0 < (from_edge_px < 2).sum() < 12
-    for frames, wanted in zip(taken, (na < 0.1, from_edge_px > 2), strict=True):
+    assert ((from_edge_px > 6) & (na < 0.1)).sum() == 2
+    assert ((from_edge_px < 6) & (na > 0.1)).any()
+    for frames, wanted in zip(taken, (na < 0.1, (from_edge_px > 6) | (na < 0.1)), strict=True):
         np.testing.assert_array_equal(frames, np.flatnonzero(wanted))
 
 
