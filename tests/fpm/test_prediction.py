@@ -11,7 +11,7 @@ from codedlight.fpm.diagnostics import verdict
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.solvers.multiplexed import with_frame_levels
+from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.prediction import Prediction, with_patches_hidden
 from codedlight.fpm.solvers.ptychography import put_to_test
 from codedlight.fpm.solvers.tile import make_tile
@@ -67,12 +67,15 @@ def test_the_fit_never_sees_the_patches_that_judge_it(scan, count):
     capture = (
         codedlight.simulate(codedlight.design(scan.setup, count=count), scan) if count else scan
     )
-    tile = with_frame_levels(tile_of(capture.setup, np.asarray(capture.data, np.float32)))
+    tile = multiplexed.with_frame_levels(
+        tile_of(capture.setup, np.asarray(capture.data, np.float32))
+    )
     hidden = (with_patches_hidden(tile).amplitudes < 0) & (tile.amplitudes >= 0)
     spoilt = replace(
         tile, amplitudes=torch.where(hidden, tile.amplitudes.flip(1, 2).abs(), tile.amplitudes)
     )
-    (fit, good), (same, bad) = put_to_test(tile), put_to_test(spoilt)
+    plan = (multiplexed if count else sequential).OPENING  # Else a bad score earns more steps.
+    (fit, good), (same, bad) = put_to_test(tile, plan), put_to_test(spoilt, plan)
     torch.testing.assert_close(same.spectrum, fit.spectrum, rtol=0, atol=0)
     assert good.error < 0.5 < 0.9 < bad.error
 
@@ -104,7 +107,7 @@ def judged(**figures):
     ("figures", "cause"),
     [
         ({"prediction_error": 0.9}, "predicts only 10%"),
-        ({"unexplained": 0.6}, "leaves 60%"),
+        ({"unexplained": 0.6, "prediction_error": 0.5}, "leaves 60%"),
         ({"disagreement_rad": 0.4, "slow_phase_rad": 0.3}, "slow phase, by 0.8 rad"),
     ],
 )
