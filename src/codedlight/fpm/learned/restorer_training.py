@@ -153,7 +153,7 @@ def calibrate_intervals(network: Restorer, dataset: Dataset, count: int) -> None
         truth = sampled(tile.grid, spectrum, (found.shape[0], found.shape[1]))
         widths = torch.from_numpy(render_half_widths(tile, half_widths(network, last), zoom))
         shares = absolute_errors(found, truth) / torch.stack([widths.real, widths.imag])
-        ratios.append(shares[:, ::5, ::5].flatten(1))
+        ratios.append(shares[:, 2::5, 2::5].flatten(1))
     amplitude = torch.cat([sample[0] for sample in ratios]).quantile(COVERAGE)
     phase = torch.stack([sample[1].quantile(COVERAGE) for sample in ratios]).quantile(0.5)
     network.interval_scales.copy_(torch.stack([amplitude, phase]))
