@@ -14,6 +14,8 @@ The alternation: Venkatakrishnan, Bouman and Wohlberg, IEEE GlobalSIP, 945 (2013
 doi:10.1109/GlobalSIP.2013.6737048. The network and its predicted errors are our own.
 """
 
+from codedlight.fpm.physics.forward import phasor
+from codedlight.fpm.solvers.ripples import Ripples
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -54,6 +56,8 @@ LAST_PROXIMAL_WEIGHT = 0.7
 """No network removes the noise that the last iteration lets in, so its w is larger."""
 SLOW_ERROR = 1.5
 """The error of the slow phase, which the network never sees, over that of the rest."""
+KEPT_BAND = 0.25
+"""In apertures. Slower phase stays as the physics found it."""
 RIM_SHARE = 0.14
 """The share of the proposal's spectrum, from its edge inwards, that is faded out."""
 MOST_FRAMES = 20
@@ -172,6 +176,13 @@ def _roll_off(spectrum: Tensor) -> Tensor:
     return torch.sin(pi / 2 * inside.clamp(0, 1))
 
 
+def _slow_turn(tile: Tile, ratio: Tensor) -> Tensor:
+    """The phasor of an image's slow part. The network must leave a cell's thickness alone."""
+    basis = Ripples(tile.grid)
+    ripples = basis.adjoint(ratio.angle() * ratio.abs().clamp(max=1)) / ratio.numel()
+    return phasor(basis.image(ripples * torch.exp(-((basis.frequencies / KEPT_BAND) ** 4)), ratio.shape))
+
+
 def iterations(
     network: Restorer, tile: Tile, quality: Quality, opened: Estimate | None = None
 ) -> Iterator[Iteration]:
@@ -188,7 +199,7 @@ def iterations(
         weights = [PROXIMAL_WEIGHT]
     else:
         before = multiplexed.fit_bright_field(tile)
-        estimate = multiplexed.solve(tile, multiplexed.CLOSING["fast"], opened)
+        estimate = multiplexed.solve(tile, [multiplexed.CLOSING[quality][0], *multiplexed.CLOSING["fast"][1:]], opened)
         weights = [PROXIMAL_WEIGHT] * (ITERATIONS[quality] - 1) + [LAST_PROXIMAL_WEIGHT]
     previous, errors = image_of(before.spectrum, estimate.spectrum.shape), None
     first = image_of(estimate.spectrum)
@@ -196,6 +207,7 @@ def iterations(
         inputs, carrier = _network_inputs(tile, estimate, first, previous, errors)
         prediction = network.predict(inputs)
         previous, errors = prediction.specimen * carrier, torch.hypot(*prediction.errors)
+        previous *= _slow_turn(tile, inputs.specimen * prediction.specimen.conj())
         spectrum = torch.fft.fftshift(fast_fft2(previous, inverse=False))
         spectrum *= _roll_off(spectrum) / spectrum.numel()
         sizes = prediction.errors * carrier[0, 0].abs()

@@ -12,7 +12,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.grid import Estimate
@@ -24,6 +26,12 @@ from codedlight.fpm.solvers.slow_phase import slowest, unwrapped, with_ripples
 from codedlight.fpm.solvers.tile import Tile
 
 REFIT = replace(sequential.WITH_EDGE, evaluations=10, free=Free.NOTHING, stray=0.1, wiener=False)
+SCALE_ERROR = 0.02
+"""The share of a slow phase by which both halves may err alike, as simulated cells show."""
+ERROR_SAMPLES = 24
+"""One difference is a poor measure of a variance, so it is averaged over a twelfth of the tile."""
+NORMAL_90 = 1.645
+"""A normal error is within so many deviations nine times in ten."""
 MOST_FRAMES = 24
 """Those nearest the aperture's edge, which hold most of the slow phase."""
 RING_WIDTH = 0.05
@@ -53,6 +61,15 @@ class SlowPhase(NamedTuple):
 
     phase: Tensor
     error: Tensor
+
+    def widened(self, half_widths: Tensor) -> Tensor:
+        """90% half-widths (2, y, x) of amplitude and phase, with this error added to the phase's."""
+        variances = self.error**2 + (SCALE_ERROR * self.phase) ** 2
+        side = 2 * (min(variances.shape) // ERROR_SAMPLES) + 1
+        variances = avg_pool2d(variances[None], side, 1, side // 2, count_include_pad=False)
+        slow = interpolate(variances[None], half_widths.shape[1:], mode="bilinear")[0, 0].sqrt()
+        phase = torch.hypot(half_widths[1], NORMAL_90 * slow).clamp(max=torch.pi)
+        return torch.stack([half_widths[0], phase])
 
 
 def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:

@@ -195,6 +195,7 @@ class TileSolver:
             contradicts_patterns=contradicts_patterns(whole),
         )
         if slow is not None:
+            half_widths = None if half_widths is None else slow.widened(half_widths)
             inside = tile.grid.unpadded_on(slow.phase.shape)
             size_rad, error_rad = (float(each[inside].square().mean().sqrt()) for each in slow)
             found = replace(found, slow_phase_rad=size_rad, disagreement_rad=error_rad)
