@@ -65,7 +65,7 @@ _SLOW = replace(
     OPENING[0], evaluations=20, stray=0.1, least_rounds=0, most_rounds=4, settled_rad=0.05
 )
 _ALL = Stage(8, _USUAL, tv_weight=1)
-_LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, tv_weight=1.6)
+_LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, wiener=True, tv_weight=1.6)
 CLOSING: dict[Quality, list[Stage]] = {
     "fast": [
         replace(_SLOW, most_rounds=2),
@@ -146,26 +146,33 @@ def solve(
 
 
 def fit_bright_field(tile: Tile) -> Estimate:
-    """The fit to the bright-field frames, with the exposure that it gives the dark-field ones.
+    """The pupil stays fixed, since three frames cannot tell defocus from phase."""
+    start = with_refraction(tile, tile.initial)
+    return solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], start, edges=1)
 
-    Labs often expose the two kinds differently without saying so. The pupil stays fixed, since
-    three frames cannot tell defocus from phase.
+
+def with_dark_exposure(tile: Tile, estimate: Estimate) -> Estimate | None:
+    """``fit_bright_field``'s estimate, with the exposure that it gives the dark-field frames.
+
+    Labs often expose the two kinds differently without saying so. None if no difference shows. A
+    thick specimen looks like a long exposure, so this is only a hypothesis.
     """
-    estimate = solve(
-        tile, [Stage(10, na_limit=0, tv_weight=0.3)], with_refraction(tile, tile.initial), edges=1
-    )
-    dark = tile.usable & (tile.grid.direct_light(estimate, -1) == 0)
-    if dark.all() or not dark.any():
-        return estimate
+    dark = tile.usable & (tile.grid.direct_light(estimate, CLEAR_OF_EDGE_PX) == 0)
+    clear = dark & (tile.grid.direct_light(estimate, -1) == 0)
+    if dark.all() or not clear.any():
+        return None
     off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
-    frames = np.flatnonzero(dark & (off_axis <= max(PREDICTABLE_NA, off_axis[dark].min())))
+    frames = np.flatnonzero(clear & (off_axis <= max(PREDICTABLE_NA, off_axis[clear].min())))
     inner = np.s_[:, 3:-3, 3:-3]
     amplitudes = tile.measured(frames)[inner]
-    pair = torch.stack([tile.predicted(estimate, frames)[inner], amplitudes]).square()
-    pair = ((pair - pair.mean(dim=(2, 3), keepdim=True)) * (amplitudes >= 0)).flatten(1)
+    valid = amplitudes >= 0
+    pair = torch.stack([tile.predicted(estimate, frames)[inner], amplitudes]).square() * valid
+    means = pair.sum(dim=(2, 3), keepdim=True) / valid.sum(dim=(1, 2), keepdim=True).clamp(min=1)
+    pair = ((pair - means) * valid).flatten(1)
     (predicted, covariance), (_, measured) = (pair @ pair.T).tolist()
     if not covariance > 0.5 * (predicted * measured) ** 0.5:  # They correlate too little to tell.
-        return estimate
+        return None
     gain = np.log(covariance / predicted) - EXPOSURE_BIAS
-    gain *= gain**2 / (gain**2 + (2 * EXPOSURE_SIGMA) ** 2)  # A gain within its error shrinks away.
+    if abs(gain) < 2 * EXPOSURE_SIGMA:
+        return None
     return replace(estimate, frame_gains=estimate.frame_gains + gain * dark)

@@ -75,12 +75,20 @@ class Prediction:
         errors, signals = self.errors[self.judged], self.signals[self.judged]
         return float(np.quantile((1 - (1 - errors) / signals).clip(min=0), [0.3, 0.7]).mean())
 
+    def _gains(self, other: "Prediction", among: Array | bool = True) -> Array:
+        both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors) & among
+        return np.asarray(np.log(other.errors[both] / self.errors[both]))
+
+    def gain_over(self, other: "Prediction") -> float:
+        """The mean logarithm of the other's errors over its own."""
+        gains = self._gains(other)
+        return float(gains.mean()) if len(gains) else 0.0
+
     def beats(self, other: "Prediction", among: Array | bool = True) -> bool:
         """Whether its errors are lower than the other's, frame by frame, by more than chance."""
-        both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors) & among
-        if both.sum() < 3:
+        gains = self._gains(other, among)
+        if len(gains) < 3:
             return False
-        gains = np.log(other.errors[both] / self.errors[both])
         chance = CHANCE_SIGMAS * gains.std(ddof=1) / len(gains) ** 0.5
         return bool(gains.mean() > max(chance, LEAST_GAIN))
 

@@ -25,12 +25,18 @@ def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> 
 def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estimate, Prediction]:
     """A fit to all but a patch of each frame, and how it predicts those.
 
-    The default plan is the opening, which goes on while it predicts badly but ever better.
+    The default plan is the opening, which goes on while it predicts badly but ever better. It also
+    tries the exposure that multiplexed dark-field frames seem to have had.
     """
     opening = (multiplexed if tile.grid.modes.multiplexed else sequential).OPENING
     hidden = with_patches_hidden(tile)
-    estimate = run(hidden, plan or opening)
-    prediction = predict_hidden(tile, estimate)
+    starts: list[Estimate | None] = [None]
+    if tile.grid.modes.multiplexed and tile.usable.any() and not plan:
+        stated = multiplexed.fit_bright_field(hidden)
+        starts = [stated, *filter(None, [multiplexed.with_dark_exposure(hidden, stated)])]
+    fits = [run(hidden, plan or opening, start) for start in starts]
+    tests = [(fit, predict_hidden(tile, fit)) for fit in fits]
+    estimate, prediction = tests[-1] if tests[-1][1].gain_over(tests[0][1]) > 0 else tests[0]
     further = replace(opening[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
     for _ in range(0 if plan else MOST_FURTHER):
         if not prediction.error > UNCONVINCING or prediction.contrast < FAINT:
