@@ -29,5 +29,8 @@ def test_red_cells_have_positive_phase(shared):
 def test_the_ring_capture_finds_its_unstated_focus(shared):
     capture = shared / "captures" / "fpm_phase_rings"
     result = codedlight.reconstruct(capture, quality="fast", region=(470, 440, 128, 128))
-    assert abs(result.details["fit"][0]["defocus_um"]) == pytest.approx(150, abs=10)
+    # The frames' parallax gives the defocus over the array's distance: 150 µm at 106 mm.
+    distance_mm = result.details["calibration"][0]["distance_mm"]
+    defocus_um = abs(result.details["fit"][0]["defocus_um"]) * 106 / distance_mm
+    assert defocus_um == pytest.approx(150, abs=10)
     assert result.verdict == "fits"

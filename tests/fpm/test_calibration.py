@@ -61,7 +61,9 @@ def test_frames_lit_by_a_table_of_single_leds_get_their_own_exposure_times(bench
     times[[1, 7]] = 1.4, 0.7
     found = codedlight.calibrate(codedlight.Capture(setup, frames[::-1] * times[:, None, None]))
     measured = np.array(found.setup.frames.exposures_ms)
-    assert measured[[1, 7]] / np.median(measured) == pytest.approx([1.4, 0.7], rel=0.05)
+    # A trend with the LEDs' angle passes for the specimen's own, so compare with equal angles.
+    peers = np.median(measured[[[3, 21, 23], [11, 13, 17]]], axis=1)
+    assert measured[[1, 7]] / peers == pytest.approx([1.4, 0.7], rel=0.05)
 
 
 def test_shuffled_frames_are_named_as_the_cause(scan):

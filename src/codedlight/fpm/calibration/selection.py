@@ -5,16 +5,20 @@ with it beats the fit without by more than chance.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import pose_change
-from codedlight.fpm.calibration.trials import Trial, probe
+from codedlight.fpm.calibration.trials import DECISIVE, Trial, probe
 from codedlight.fpm.physics.leds import exposures, illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
 
-LEAST_MOVE, LEAST_BRIGHTNESS = 0.004, 0.04
+LEVEL_WEIGHT = 4.0
+"""A patch whose amplitude is off by half has an error of about 1, like the null's."""
+LEAST_MOVE, LEAST_BRIGHTNESS = 0.004, 0.1
 """Changes below this share of the aperture, or of the brightness, are not worth a test."""
 
 
@@ -45,12 +49,28 @@ def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     )
 
 
-UNDOING: tuple[Callable[[FpmSetup, FpmSetup], FpmSetup], ...] = (
-    _stated_positions,
-    _stated_aperture,
-    _stated_geometry,
-    _stated_brightness,
-)
+def _with_levels(trial: Trial) -> Prediction:
+    """A prediction's errors leave out each frame's overall level, which brightness is about."""
+    found = trial.prediction
+    return replace(found, errors=found.errors + LEVEL_WEIGHT * found.levels**2)
+
+
+def _brighter_beats(fitted: Trial, stated: Trial) -> bool:
+    """A few frames of the wrong brightness are enough, where a wrong pose spoils them all."""
+    one, other = _with_levels(fitted), _with_levels(stated)
+    changed = abs(one.levels - other.levels) > LEAST_BRIGHTNESS / 2
+    return one.gain_over(other) > (
+        0 if one.gain_over(other, changed) > np.log(DECISIVE) else LEAST_GAIN
+    )
+
+
+UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial], bool]] = {
+    _stated_positions: Trial.beats,
+    _stated_aperture: Trial.beats,
+    _stated_geometry: Trial.beats,
+    _stated_brightness: _brighter_beats,
+}
+"""How each kind of change is taken back, and what it must do to stay."""
 
 
 def _differ(one: FpmSetup, other: FpmSetup) -> bool:
@@ -66,10 +86,10 @@ def _differ(one: FpmSetup, other: FpmSetup) -> bool:
 
 def with_proven_changes(data: CalibrationData, stated: FpmSetup, fitted: Trial) -> Trial:
     """``fitted``, which is a ``probe``, with the stated value of whatever does not help."""
-    for undo in UNDOING:
+    for undo, beats in UNDOING.items():
         simpler = undo(stated, fitted.setup)
         if not _differ(simpler, fitted.setup):
             fitted = Trial(simpler, fitted.prediction)
-        elif not fitted.beats(rival := probe(data, simpler)):
+        elif not beats(fitted, rival := probe(data, simpler)):
             fitted = rival
     return fitted

@@ -109,7 +109,8 @@ def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Predictio
     """A frame that is plainly of another kind than the LEDs make it counts as not predicted."""
     estimate, found = ptychography.put_to_test(_thinned(tile), plan)
     wrong = of_wrong_kind(tile, estimate)
-    return estimate, Prediction(np.where(wrong, 1, found.errors), np.where(wrong, 1, found.signals))
+    errors, signals = np.where(wrong, 1, found.errors), np.where(wrong, 1, found.signals)
+    return estimate, replace(found, errors=errors, signals=signals)
 
 
 def probe(data: CalibrationData, setup: FpmSetup) -> Trial:

@@ -4,7 +4,7 @@ import numpy as np
 
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, probe, quick_fit
+from codedlight.fpm.calibration.trials import DECISIVE, GOOD_ENOUGH, probe, quick_fit
 from codedlight.fpm.calibration.width import cut_frames
 from codedlight.fpm.physics.leds import array_distance_mm, illumination_na
 from codedlight.fpm.setup import FpmSetup
@@ -48,18 +48,23 @@ def with_wavefront(data: CalibrationData, setup: FpmSetup) -> FpmSetup:
             found.append(-np.median(seen, axis=0) @ away / (away @ away))
         if len(found) == 2 and np.ptp(found) < CURVATURE_SNAP / 2:
             break
-    if not found:
-        return _plane_or_spherical(data, setup, with_curvature(0.0), with_curvature(1.0))
-    curvature = float(np.median(found))
-    plain = min((0.0, 1.0), key=lambda value: abs(value - curvature))
-    return with_curvature(plain if abs(plain - curvature) < CURVATURE_SNAP else round(curvature, 2))
+    if found:
+        curvature = float(np.median(found))
+        plain = min((0.0, 1.0), key=lambda value: abs(value - curvature))
+        if abs(plain - curvature) < CURVATURE_SNAP:
+            return with_curvature(plain)
+        if len(found) > 1 and np.ptp(found) < CURVATURE_SNAP:
+            return with_curvature(round(curvature, 2))
+    return _plane_or_spherical(data, setup, with_curvature(0.0), with_curvature(1.0))
 
 
 def _plane_or_spherical(data: CalibrationData, unknown: FpmSetup, *kinds: FpmSetup) -> FpmSetup:
-    """The kind that predicts better. Within a tile, it shows mostly at the aperture's edge."""
+    """The kind that predicts clearly better, mostly at the aperture's edge. Else tiles find it."""
     plane, spherical = (probe(data, kind) for kind in kinds)
-    for among in (cut_frames(unknown), True):
-        for one, other in ((plane, spherical), (spherical, plane)):
-            if one.prediction.beats(other.prediction, among):
-                return one.setup
+    cut = cut_frames(unknown)
+    among = cut if np.count_nonzero(cut) > 2 else True
+    for one, other in ((plane, spherical), (spherical, plane)):
+        clearly = one.prediction.gain_over(other.prediction, among) > np.log(DECISIVE)
+        if clearly and one.prediction.beats(other.prediction, among):
+            return one.setup
     return unknown

@@ -14,8 +14,6 @@ The alternation: Venkatakrishnan, Bouman and Wohlberg, IEEE GlobalSIP, 945 (2013
 doi:10.1109/GlobalSIP.2013.6737048. The network and its predicted errors are our own.
 """
 
-from codedlight.fpm.physics.forward import phasor
-from codedlight.fpm.solvers.ripples import Ripples
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -30,12 +28,14 @@ from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from codedlight.core.settings import Quality
 from codedlight.fpm.learned.normalisation import carrier_of, image_of
+from codedlight.fpm.physics.forward import phasor
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.regularisers import Proximal
+from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.tile import Tile
 from codedlight.learning.blocks import UNet, channels_last
 from codedlight.learning.devices import has_bfloat16, mixed_precision
@@ -180,7 +180,9 @@ def _slow_turn(tile: Tile, ratio: Tensor) -> Tensor:
     """The phasor of an image's slow part. The network must leave a cell's thickness alone."""
     basis = Ripples(tile.grid)
     ripples = basis.adjoint(ratio.angle() * ratio.abs().clamp(max=1)) / ratio.numel()
-    return phasor(basis.image(ripples * torch.exp(-((basis.frequencies / KEPT_BAND) ** 4)), ratio.shape))
+    return phasor(
+        basis.image(ripples * torch.exp(-((basis.frequencies / KEPT_BAND) ** 4)), ratio.shape)
+    )
 
 
 def iterations(
@@ -199,7 +201,9 @@ def iterations(
         weights = [PROXIMAL_WEIGHT]
     else:
         before = multiplexed.fit_bright_field(tile)
-        estimate = multiplexed.solve(tile, [multiplexed.CLOSING[quality][0], *multiplexed.CLOSING["fast"][1:]], opened)
+        estimate = multiplexed.solve(
+            tile, [multiplexed.CLOSING[quality][0], *multiplexed.CLOSING["fast"][1:]], opened
+        )
         weights = [PROXIMAL_WEIGHT] * (ITERATIONS[quality] - 1) + [LAST_PROXIMAL_WEIGHT]
     previous, errors = image_of(before.spectrum, estimate.spectrum.shape), None
     first = image_of(estimate.spectrum)

@@ -35,7 +35,7 @@ class Optics(Table):
     """As stated. ``index`` is the value in use."""
     bandwidth_nm: float = Field(0.0, ge=0)
     vignetting: bool = False
-    """Whether frames lit near the edge of the aperture have shading and fringes of their own."""
+    """Stored setups may hold it. It has no effect, since every tile fits its frames' shading."""
     aberrations_rad: tuple[tuple[float, ...], ...] = ()
     """For each channel, the pupil's Zernike terms from astigmatism upwards."""
 

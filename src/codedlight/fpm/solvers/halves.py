@@ -63,7 +63,7 @@ class SlowPhase(NamedTuple):
     error: Tensor
 
     def widened(self, half_widths: Tensor) -> Tensor:
-        """90% half-widths (2, y, x) of amplitude and phase, with this error added to the phase's."""
+        """90% half-widths (2, y, x) of amplitude and phase, with this error in the phase's."""
         variances = self.error**2 + (SCALE_ERROR * self.phase) ** 2
         side = 2 * (min(variances.shape) // ERROR_SAMPLES) + 1
         variances = avg_pool2d(variances[None], side, 1, side // 2, count_include_pad=False)

@@ -23,7 +23,6 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from codedlight.core.settings import Quality
-from codedlight.fpm.physics.forward import spectrum_of
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
@@ -104,10 +103,6 @@ def with_frame_levels(tile: Tile) -> Tile:
         gains[lit] = np.log(signals[lit] / direct[lit])
         gains[lit] -= np.average(gains[lit], weights=direct[lit])
     initial = replace(initial, backgrounds=stray + offsets, frame_gains=gains)
-    if grid.setup.leds.wavefront_curvature is None:
-        # So few frames cannot measure the curvature, and any guess would stay in the phase.
-        amplitude = torch.fft.ifft2(initial.spectrum, norm="forward").abs()
-        initial = replace(initial, spectrum=spectrum_of(amplitude), wavefront_curvature=0.0)
     return replace(tile, amplitudes=amplitudes, mean_intensities=signals, initial=initial)
 
 

@@ -60,6 +60,8 @@ class Prediction:
     """The share of the error's denominator that is more than noise."""
     contrast: float = 0.0
     """Of the detail that was to be predicted, where there is most, over the bright field's."""
+    levels: Array | float = 0.0
+    """The logarithm of each predicted patch's mean amplitude over the measured one."""
 
     @property
     def judged(self) -> Array:
@@ -79,9 +81,9 @@ class Prediction:
         both = (self.judged | other.judged) & np.isfinite(self.errors + other.errors) & among
         return np.asarray(np.log(other.errors[both] / self.errors[both]))
 
-    def gain_over(self, other: "Prediction") -> float:
+    def gain_over(self, other: "Prediction", among: Array | bool = True) -> float:
         """The mean logarithm of the other's errors over its own."""
-        gains = self._gains(other)
+        gains = self._gains(other, among)
         return float(gains.mean()) if len(gains) else 0.0
 
     def beats(self, other: "Prediction", among: Array | bool = True) -> bool:
@@ -152,6 +154,9 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     whole = measured, tile.predicted(estimate, frames), *others
     valid, bins = hidden(valid), grid.binning
     layers = torch.stack([hidden(each) * valid for each in whole])
+    levels = np.zeros(len(errors))
+    sums = layers[:2].sum((2, 3)).cpu().numpy() + 1e-9
+    levels[frames] = np.log(sums[1] / sums[0])
     layers, valid = (avg_pool2d(each, 2 * bins, bins) for each in (layers, valid))
     widths = SHADING_PERIODS * np.divide(grid.shape, grid.pupil_radii_px) / bins
     down, across = (grid.tensor(_blur(*axis)) for axis in zip(valid.shape[1:], widths, strict=True))
@@ -167,6 +172,5 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2
     powers = (null / valid.sum((1, 2)).clamp(min=1)).cpu().numpy()
     signals[frames] = 1 - floors / (powers + 1e-30)
-    return Prediction(
-        errors, signals, float(np.sort((powers - floors).clip(min=0))[-3:].mean() ** 0.5)
-    )
+    contrast = float(np.sort((powers - floors).clip(min=0))[-3:].mean() ** 0.5)
+    return Prediction(errors, signals, contrast, levels)

@@ -156,11 +156,10 @@ class _Objective:
         spectrum = detail = flat.view(torch.complex64).view(trial.spectrum.shape)
         if self.slow:
             # The spectrum is not unshifted, since a chequered sign passes through the product.
-            factor, ripples, change = self.slow.moved(slow_steps)
+            factor, ripples, curvature = self.slow.moved(slow_steps)
             factor /= spectrum.numel()
             specimen = fast_fft2(spectrum, inverse=True).mul_(factor)
             spectrum = fast_fft2(specimen, inverse=False)
-            curvature = trial.wavefront_curvature + change
             trial = replace(
                 trial, wavefront_curvature=curvature, slow_phase=self.slow.start + ripples
             )

@@ -42,6 +42,8 @@ SLOWEST_CURVATURE_SHARE = 0.1
 GLASS_SHARES, TEXTURE_SHARE = (0.3, 0.55), 0.35
 """A tile with the first share at one level is a texture, and with the second objects on glass. A
 change in a texture's slow phase counts by the third."""
+BACKGROUND_RAD = 0.3
+"""Phase within about this of the glass's counts as background."""
 BLUR = 0.8
 """φ is blurred by a Gaussian of this width in frequency, as a share of the ripples' band."""
 
@@ -58,6 +60,25 @@ def _skew(phase: Tensor) -> float:
     """From 1 if all that stands out is above zero, to −1 if it is all below."""
     cubes = phase**3
     return float(cubes.sum() / (cubes.abs().sum() + cubes.numel() * GLASS_RAD**3))
+
+
+def _glassiness(phase: Tensor) -> float:
+    """From 0 for a texture to 1 for objects on glass, which is at zero."""
+    share = float((phase.abs() < GLASS_RAD / 2).float().mean())
+    return float(np.interp(share, GLASS_SHARES, (0, 1)))
+
+
+def _share_of(bowl: Tensor, phase: Tensor) -> float:
+    """How much of the bowl the phase's background has. Of a shallow one, little can be told."""
+    bowl, phase = (each[::2, ::2].flatten() for each in (bowl, phase))
+    share, level = 0.0, glass_level(phase)
+    for _ in range(3):
+        weights = 1 / (1 + ((phase - level - share * bowl) / BACKGROUND_RAD) ** 2) ** 2
+        weights /= weights.sum()
+        centred = bowl - weights @ bowl
+        share = float(weights @ (centred * phase) / (weights @ centred**2 + GLASS_RAD**2))
+        level = float(weights @ (phase - share * bowl))
+    return share
 
 
 def _blur(frequencies: Tensor) -> Tensor:
@@ -104,6 +125,16 @@ class SlowPhaseSteps:
         frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
         self.phase, self.start = unwrapped(grid, start)
         self.inside = inside = grid.unpadded_on(coarse)
+        known, self.curvature = (
+            grid.setup.leds.wavefront_curvature is not None,
+            start.wavefront_curvature,
+        )
+        if not known:  # A bowl in the phase is the wavefront's, and the prior must not fight it.
+            bowl = grid.wavefront_rad(coarse)
+            share = _share_of(bowl[inside], self.phase[inside])
+            self.phase -= share * bowl
+            self.start -= share * self.basis.adjoint(bowl) / bowl.numel()
+            self.curvature += share
         self.phase -= glass_level(self.phase[inside])
         self.skew = _skew(self.phase[inside])
         self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
@@ -122,21 +153,20 @@ class SlowPhaseSteps:
         self.wavefront = grid.wavefront_rad(self.shape)
         as_ripples = self.basis.adjoint(self.wavefront) / self.wavefront.numel()
         curvature = float((as_ripples / self.scaling)[frequencies > 0].square().sum())
-        known = grid.setup.leds.wavefront_curvature is not None
         self.wavefront_scaling = 0.0 if known else (SLOWEST_CURVATURE_SHARE * curvature + 1) ** -0.5
         self.size = self.scaling.numel() + 1
         self.carrier = self.basis.image(self.start, self.shape)
-        self.carrier.add_(self.wavefront, alpha=start.wavefront_curvature)
+        self.carrier.add_(self.wavefront, alpha=self.curvature)
         specimen = fast_fft2(start.spectrum, inverse=True).mul_(phasor(-self.carrier))
         self.detail = fast_fft2(specimen, inverse=False) / specimen.numel()
 
     def moved(self, steps: Tensor) -> tuple[Tensor, Tensor, float]:
-        """exp(iψ), the change of the ripples, and that of the wavefront's curvature."""
+        """exp(iψ), the change of the ripples, and the wavefront's curvature."""
         ripples = steps[:-1].view_as(self.scaling) * self.scaling
         change = float(steps[-1]) * self.wavefront_scaling
         phase = self.basis.image(ripples, self.shape).add_(self.carrier)
         phase.add_(self.wavefront, alpha=change)
-        return phasor(phase), ripples, change
+        return phasor(phase), ripples, self.curvature + change
 
     def prior(self, ripples: Tensor) -> tuple[float, Tensor]:
         """Its loss after this change of the ripples, and the gradient by them."""
@@ -171,6 +201,5 @@ class SlowPhaseSteps:
             self.basis.image(slowest(self.basis, each), self.phase.shape)[self.inside]
             for each in (ripples - self.start, ripples)
         )
-        glass = float(((phase - glass_level(phase)).abs() < GLASS_RAD / 2).float().mean())
-        share = float(np.interp(glass, GLASS_SHARES, (TEXTURE_SHARE, 1)))
+        share = max(_glassiness(phase - glass_level(phase)), TEXTURE_SHARE)
         return share * float((change - change.median()).abs().quantile(0.99))

@@ -54,8 +54,6 @@ class Tile:
     dark_level: float
     """d, in the same."""
     initial: Estimate
-    shaded: tuple[int, ...] = ()
-    """Frames whose broad shading is their own, and says nothing of the specimen."""
 
     @property
     def usable(self) -> Array:
