@@ -4,6 +4,7 @@ Bright-field LEDs share a few frames as half discs, which hold amplitude and pha
 twice the aperture. Dark-field LEDs are a hundred times dimmer on the camera, so they get frames of
 their own: rings, cut into bow ties. Where phase goes with absorption, opposite LEDs see the same
 detail, so each such frame shows one band of detail in one direction, with little confusion.
+The LEDs nearest the aperture's edge are added for the slow phase.
 
 Patterns are shaped (frames, leds). ``spots`` are the LEDs' directions x + iy, in units of the
 objective's aperture.

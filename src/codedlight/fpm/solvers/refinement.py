@@ -1,12 +1,12 @@
-"""One stage of the fit: L-BFGS on the spectrum and on chosen parts of the instrument.
+"""One stage of the fit: L-BFGS on the specimen and on chosen parts of the instrument.
 
-    minimise  Σ_f L_f(O, θ) + R(O) + prior(θ) + prior(ψ),    O = F[exp(iψ) F⁻¹[O′]]
+    minimise  Σ_f L_f(O, S, θ) + R(O′) + prior(ψ) + prior(S) + prior(θ),    O = F[exp(iψ) F⁻¹[O′]]
 
 L_f is the loss of ``physics.forward``, with the weight c_f = 1 / (2 σ_f²) for a frame whose
-amplitude has the noise σ_f. θ is the instrument (``instrument``), and R the sum of the stage's
-``regularisers``. ψ(r) is a slowly varying phase. It adds no freedom to the spectrum O′, but lets
-the solver take at full pace the steps that are slowest in O′. Each unknown is preconditioned by
-its second derivative (``hessian``), so that all converge alike.
+amplitude has the noise σ_f. θ is the instrument (``instrument``), S the stray field (``stray``),
+and R the sum of the stage's ``regularisers``. ψ(r) is the slowly varying phase (``slow_phase``),
+the wavefront's included, and O′ the detail that is left. Each unknown is preconditioned by its
+second derivative (``hessian``), so that all converge alike.
 
 References
 ----------
@@ -82,7 +82,7 @@ class Stage:
 
 
 class _Objective:
-    """The loss as a function of scaled steps in O′, ψ and θ. It remembers its best estimate."""
+    """The loss as a function of scaled steps in O′, ψ, S and θ. It remembers its best estimate."""
 
     def __init__(
         self,

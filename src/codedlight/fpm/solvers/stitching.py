@@ -3,8 +3,9 @@
     o(r) = Σ_t w_t(r) exp(g_t + i p_t(r)) o_t(r)
 
 o_t is tile t, and the weights w_t add up to one. Frames say nothing of a tile's overall phase and
-little of its tilt and curvature. So each tile gets a polynomial phase p_t and a gain g_t, chosen to
-make neighbours agree, by ridge regression over the whole field. The scheme is our own.
+little of its tilt and curvature, and a tile with no glass has no level of its own. So each gets a
+polynomial phase p_t and a gain g_t, chosen to make neighbours agree, by ridge regression over the
+whole field. The scheme is our own.
 """
 
 from collections.abc import Callable, Iterator
