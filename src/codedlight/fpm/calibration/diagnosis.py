@@ -6,6 +6,7 @@ import numpy as np
 
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.trials import DECISIVE, probe
 from codedlight.fpm.physics.leds import exposures, radial_na
 from codedlight.fpm.setup import FpmSetup
 
@@ -66,6 +67,20 @@ def other_values(setup: FpmSetup) -> FpmSetup:
     """The setup with amplitudes for intensities, or the reverse."""
     other = "amplitude" if setup.frames.values == "intensity" else "intensity"
     return setup.replace(frames=setup.frames.replace(values=other))
+
+
+def has_other_values(data: CalibrationData, fitted: FpmSetup) -> bool:
+    """Whether a scan with no dark field was saved as the other kind of values.
+
+    Such frames differ only by how contrast grows with the specimen's strength, which shows once
+    the geometry is right and the fit has converged.
+    """
+    if data.multiplexed or radial_na(fitted.leds).max() > RIM_NA * fitted.optics.numerical_aperture:
+        return False
+    stated, other = (probe(data, each, thorough=True) for each in (fitted, other_values(fitted)))
+    return (
+        other.beats(stated) and other.prediction.gain_over(stated.prediction) > np.log(DECISIVE) / 2
+    )
 
 
 def reinterpretations(stated: FpmSetup, read: FpmSetup) -> Remarks:

@@ -11,6 +11,7 @@ from codedlight.fpm.calibration.brightness import find_exposures
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
+    has_other_values,
     likely_cause,
     other_orders,
     other_values,
@@ -92,6 +93,8 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     if coarse.error > TOO_FAR_OFF:
         return stated, likely_cause(data, stated)
     fit = _refined(data, coarse.setup)
+    if has_other_values(data, fit.setup):
+        read, fit = other_values(read), _refined(data, other_values(coarse.setup))
     best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit.setup)))
     if best.error > BAD_PREDICTION:
         return stated, likely_cause(data, stated)

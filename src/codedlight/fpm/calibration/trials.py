@@ -14,7 +14,7 @@ from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defoc
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import Prediction
+from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.sequential import (
     BRIGHT_FIELD,
@@ -65,6 +65,11 @@ _PROBE = [
     replace(WITH_EDGE, evaluations=16, free=Free.PUPIL, na_limit=MIDDLE, stray=0.1),
 ]
 """Leaves the LEDs and their brightness as the setup has them."""
+_THOROUGH = [
+    *CLEAR_OF_EDGE,
+    WITH_EDGE,
+    replace(_POSING, evaluations=40, free=Free.PUPIL | Free.FRAME_GAINS),
+]
 _MULTIPLEXED_PROBE = [*multiplexed.OPENING, replace(multiplexed.OPENING[0], stray=0.1)]
 
 
@@ -113,9 +118,9 @@ def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Predictio
     return estimate, replace(found, errors=errors, signals=signals)
 
 
-def probe(data: CalibrationData, setup: FpmSetup) -> Trial:
-    """The setup just as it is, on the main window."""
-    plan = _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
+def probe(data: CalibrationData, setup: FpmSetup, thorough: bool = False) -> Trial:
+    """The setup just as it is, on the main window. A ``thorough`` one fits the brightness too."""
+    plan = _MULTIPLEXED_PROBE if data.multiplexed else _THOROUGH if thorough else _PROBE
     return Trial(setup, _put_to_test(data.tile(setup, data.main), plan)[1])
 
 
@@ -126,6 +131,8 @@ def quick_fit(
     window = window or data.small
     if not refocus:
         return _best_fit(data, setup, window)
+    if data.multiplexed:
+        return _best_focus(data, setup, window)
     defocus_um = scan_focus(data.tile(setup, window, largest_defocus_um(setup.optics)))
     found = _best_fit(
         data, setup.replace(optics=setup.optics.replace(defocus_um=defocus_um)), window
@@ -136,6 +143,21 @@ def quick_fit(
     # Frames that hardly overlap fit at any focus, and then the stated one stands.
     stated = _best_fit(data, setup, window)
     return found if found.beats(stated) else stated
+
+
+def _best_focus(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
+    """Few frames fit at any focus, and a fit hardly moves it. So each is tried by prediction."""
+    best, optics = _best_fit(data, setup, window), setup.optics
+    if not best.error > GOOD_ENOUGH:
+        return best
+    scanned_um = scan_focus(data.tile(setup, window, largest_defocus_um(optics)))
+    step_um = focus_step_um(optics) / 2
+    stated_um = optics.defocus_um[0]
+    beside_um = [stated_um - step_um, stated_um + step_um] * (best.error < HOPELESS)
+    for defocus_um in [scanned_um] * (scanned_um != stated_um) + beside_um:
+        trial = _best_fit(data, setup.replace(optics=optics.replace(defocus_um=defocus_um)), window)
+        best = trial if trial.prediction.gain_over(best.prediction) > LEAST_GAIN else best
+    return best
 
 
 def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
