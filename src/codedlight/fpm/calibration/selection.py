@@ -59,9 +59,8 @@ def _brighter_beats(fitted: Trial, stated: Trial) -> bool:
     """A few frames of the wrong brightness are enough, where a wrong pose spoils them all."""
     one, other = _with_levels(fitted), _with_levels(stated)
     changed = abs(one.levels - other.levels) > LEAST_BRIGHTNESS / 2
-    return one.gain_over(other) > (
-        0 if one.gain_over(other, changed) > np.log(DECISIVE) else LEAST_GAIN
-    )
+    plainly = one.gain_over(other, changed) > np.log(DECISIVE)
+    return one.gain_over(other) > (0.0 if plainly else LEAST_GAIN)
 
 
 UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial], bool]] = {
