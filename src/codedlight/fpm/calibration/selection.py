@@ -58,7 +58,7 @@ def _with_levels(trial: Trial) -> Prediction:
 def _brighter_beats(fitted: Trial, stated: Trial) -> bool:
     """A few frames of the wrong brightness are enough, where a wrong pose spoils them all."""
     one, other = _with_levels(fitted), _with_levels(stated)
-    changed = abs(one.levels - other.levels) > LEAST_BRIGHTNESS / 2
+    changed = np.abs(one.levels - other.levels) > LEAST_BRIGHTNESS / 2
     plainly = one.gain_over(other, changed) > np.log(DECISIVE)
     return one.gain_over(other) > (0.0 if plainly else LEAST_GAIN)
 

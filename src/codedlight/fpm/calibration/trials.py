@@ -96,7 +96,7 @@ class Trial:
 
     def beats(self, other: "Trial") -> bool:
         """Frame by frame, or overall where the two put different frames near the axis."""
-        plainly = self.rank * DECISIVE**2 < other.rank - GOOD_ENOUGH / 2
+        plainly = self.rank * DECISIVE**2 < other.error - GOOD_ENOUGH / 2
         return plainly or self.prediction.beats(other.prediction)
 
 

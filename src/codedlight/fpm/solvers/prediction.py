@@ -151,7 +151,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     def hidden(images: Tensor) -> Tensor:
         return torch.stack([image[patch] for image, patch in zip(images, patches, strict=True)])
 
-    whole = measured, tile.predicted(estimate, frames), *others
+    model, shares = tile.predicted(estimate, frames), valid.mean((1, 2)).cpu().numpy()
+    whole = measured, model, *others
     valid, bins = hidden(valid), grid.binning
     layers = torch.stack([hidden(each) * valid for each in whole])
     levels = np.zeros(len(errors))
@@ -167,8 +168,8 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     null, power = actual.square().sum(dim=1), predicted.square().sum(dim=1)
     explained = (actual * predicted).sum(dim=1).clamp(min=0) ** 2 / (null * power + 1e-30)
     errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
-    filled = torch.where(measured < 0, means, measured)[:, ::bins, ::bins].cpu()
-    floors = noise_of_frames(filled) ** 2 * BLURRED_NOISE
+    filled = torch.where(measured < 0, model, measured)[:, ::bins, ::bins].cpu()
+    floors = noise_of_frames(filled) ** 2 / shares * BLURRED_NOISE
     floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2
     powers = (null / valid.sum((1, 2)).clamp(min=1)).cpu().numpy()
     signals[frames] = 1 - floors / (powers + 1e-30)
