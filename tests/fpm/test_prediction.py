@@ -31,6 +31,13 @@ def test_the_right_geometry_predicts_most_of_what_is_hidden(scan):
     assert error(scan.setup, scan.data) < 0.25
 
 
+def test_the_pixels_that_a_mosaic_lacks_do_not_count_as_noise(scan):
+    grid, frames = tile_of(scan.setup, scan.data).grid, torch.tensor(scan.data)
+    ignored = torch.ones(frames.shape, dtype=torch.bool)
+    ignored[:, ::2, ::2] = ignored[:, 1::2, 1::2] = False
+    assert put_to_test(make_tile(grid, frames, ignored))[1].judged[[17, 23, 25, 31]].all()
+
+
 def test_frames_that_are_shuffled_within_their_rings_predict_nothing(bench, scan):
     """Each keeps its brightness, so only its detail can give it away."""
     radii, order = abs(bench.spots_mm()).round(3), np.arange(49)

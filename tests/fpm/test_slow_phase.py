@@ -217,6 +217,14 @@ def test_check_names_a_distance_that_puts_leds_at_the_edge(bench, leds, places_m
     assert codedlight.check(moved).facts["Slow phase"].startswith("measured")
 
 
+@pytest.mark.parametrize(("distance_mm", "told"), [(82, True), (100, False)])
+def test_a_result_says_when_its_leds_cannot_show_slow_phase(bench, distance_mm, told):
+    frames, _ = bench.record((32, 32), bench.spots_mm(5), distance_mm)
+    setup = bench.setup(leds={"shape": (5, 5), "distance_mm": distance_mm})
+    notes = codedlight.prepare(setup, quality="fast")(frames).notes
+    assert any("no LED is near the aperture's edge" in note for note in notes) == told
+
+
 def test_check_says_when_patterns_leave_the_edge_leds_dark(bench):
     setup = bench.setup(leds=LEDS, patterns={"array": np.eye(49)[abs(bench.spots_mm()) < 8]})
     assert "Light the LEDs that are there" in codedlight.check(setup).facts["Slow phase"]

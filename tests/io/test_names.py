@@ -126,6 +126,13 @@ def test_a_scan_in_a_larger_array_lies_at_its_middle(tmp_path):
     assert values(capture) == marks(capture)
 
 
+def test_init_lets_one_axis_count_from_zero_and_the_other_with_signs(tmp_path):
+    scan(tmp_path, "x{x0:02}_y{y}.tif")
+    capture = drafted(tmp_path)
+    assert capture.setup.leds.shape == (5, 5)
+    assert values(capture) == marks(capture)
+
+
 def test_init_keeps_zero_on_the_axis_in_a_scan_that_was_cut_short(tmp_path):
     scan(tmp_path, "x{x}_y{y}.tif", CELLS[:17])
     capture = drafted(tmp_path)

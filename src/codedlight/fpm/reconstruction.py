@@ -20,6 +20,7 @@ from codedlight.core.remarks import Remarks
 from codedlight.core.settings import Settings, one_of
 from codedlight.fpm import workload
 from codedlight.fpm.diagnostics import verdict
+from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.sampling import Window
@@ -74,6 +75,9 @@ class FpmEngine:
         self.zoom = sampling.upsampling(setup)
         self.learned: tuple[LearnedSolver, ...] = ()
         self._remarks, self._model_digest = Remarks(details={RECORD: record_of(self.fitted)}), b""
+        slow = describe_slow_phase(self.fitted) if self.method == "ptychography" else None
+        if slow is not None and not slow.measured:
+            self._remarks += Remarks((f"Slow phase: {slow.text}",))
         if settings.model is not None:
             from codedlight.fpm.learned import solver
             from codedlight.learning.model import load_model

@@ -11,16 +11,15 @@ from codedlight.core.findings import Findings, numbered
 from codedlight.core.progress import Progress
 from codedlight.core.saturation import clipped_frames, share_at
 from codedlight.fpm import dpc, workload
+from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase
 from codedlight.fpm.diagnostics.verdict import CAUSES
 from codedlight.fpm.diagnostics.views import LedDrawing
 from codedlight.fpm.dpc.checking import describe
 from codedlight.fpm.physics.leds import (
-    array_distance_mm,
     illumination_na,
     neighbour_distances,
     pattern_weights,
     radial_na,
-    source_widths_na,
 )
 from codedlight.fpm.setup import FpmSetup
 
@@ -29,9 +28,6 @@ LEAST_OVERLAP = 0.35
 
 EDGE_MARGIN = 0.25
 """LEDs this near the edge of the bright field, as a share of the NA, may give either kind."""
-
-NEAR_EDGE, BEST_EDGE = 0.09, 0.98
-"""In apertures: LEDs this near the edge show a cell's thickness, and best from just inside it."""
 
 
 def disc_overlap(distance_na: Array, aperture: float) -> Array:
@@ -51,7 +47,8 @@ def examine(
     if not setup.leds.virtual:
         _geometry(setup, led_na, findings)
     _sampling(setup, led_na, findings)
-    _slow_phase(setup, findings)
+    if (slow := describe_slow_phase(setup)) is not None:
+        findings.facts["Slow phase"] = slow.text
     if data is not None:
         try:
             workload.check_frames(setup, data.shape[-2:])
@@ -95,32 +92,6 @@ def _geometry(setup: FpmSetup, led_na: Array, findings: Findings) -> None:
             "All LEDs light the specimen from almost the same direction. "
             "Check that their positions are in millimetres."
         )
-
-
-def _slow_phase(setup: FpmSetup, findings: Findings) -> None:
-    """Phase that varies slowly shows only under LEDs near the aperture's edge."""
-    leds, aperture = setup.leds, setup.optics.numerical_aperture
-    angles, lit = radial_na(leds), pattern_weights(setup).any(axis=0)
-    gaps = (abs(angles - aperture) - source_widths_na(leds) / 2).clip(min=0)
-    if leds.virtual or not angles.any():
-        return
-    if gaps[lit].min() < NEAR_EDGE * aperture:
-        nearest = angles[lit][gaps[lit].argmin()] / aperture
-        findings.facts["Slow phase"] = f"measured, by LEDs at {nearest:.2f} of the aperture"
-        return
-    period_um = min(setup.optics.wavelength_nm) / 1000 / gaps[lit].min()
-    if gaps.min() < NEAR_EDGE * aperture:
-        remedy = "Light the LEDs that are there, as `codedlight design` does."
-    elif leds.dome or aperture >= 1:
-        remedy = f"Add LEDs at an NA of {BEST_EDGE * aperture:.3f}."
-    else:
-        factors = np.tan(np.arcsin(angles[angles > 0])) / np.tan(np.arcsin(BEST_EDGE * aperture))
-        distance_mm = array_distance_mm(leds) * factors[abs(np.log(factors)).argmin()]
-        remedy = f"An array distance of {distance_mm:.1f} mm would put some there."
-    findings.facts["Slow phase"] = (
-        f"no LED is near the aperture's edge, so phase that varies over more than {period_um:.0f} "
-        f"µm, such as a wide cell's thickness, comes out too flat. {remedy}"
-    )
 
 
 def _sampling(setup: FpmSetup, led_na: Array, findings: Findings) -> None:

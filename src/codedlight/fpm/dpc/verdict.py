@@ -167,7 +167,8 @@ def summarise(setup: FpmSetup, images: list[Findings]) -> Remarks:
     if np.median([image.skew for image in images]) < THINNER:
         notes.append(
             "The specimen is thinner than its background. Cells are not, so for cells the patterns "
-            "are stated half a turn off."
+            "are stated half a turn off: add 180 to each of [patterns] angles_deg, or to [leds] "
+            "rotation_deg."
         )
     if max(image.saturated_share for image in images) > MANY_SATURATED:
         doubts.append(

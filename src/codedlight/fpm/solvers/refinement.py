@@ -215,15 +215,13 @@ def refine(
 
 def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stage) -> Estimate:
     no_steps = objective.scaling.new_zeros(sum(objective.sizes))
-    for _ in islice(
-        descend(objective, no_steps, min(MEMORY, stage.evaluations)), stage.evaluations
-    ):
+    memory = min(MEMORY, stage.evaluations)
+    for _ in islice(descend(objective, no_steps, memory), stage.evaluations):
         pass
     best = objective.best
     if objective.slow and best.slow_phase is not None:
-        moved_px = np.median(
-            abs(best.na - estimate.na)[objective.modes.leds] * objective.grid.px_per_na
-        )
+        moves = abs(best.na - estimate.na)[objective.modes.leds]
+        moved_px = np.median(moves * objective.grid.px_per_na)
         moved_rad = objective.slow.change_rad(best.slow_phase)
         best = replace(best, settled=bool(moved_rad < stage.settled_rad and moved_px < SETTLED_PX))
 

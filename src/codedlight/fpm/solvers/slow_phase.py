@@ -126,10 +126,8 @@ class SlowPhaseSteps:
         frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
         self.phase, self.start = unwrapped(grid, start)
         self.inside = inside = grid.unpadded_on(coarse)
-        known, self.curvature = (
-            grid.setup.leds.wavefront_curvature is not None,
-            start.wavefront_curvature,
-        )
+        known = grid.setup.leds.wavefront_curvature is not None
+        self.curvature = start.wavefront_curvature
         if not known:  # A bowl in the phase is the wavefront's, and the prior must not fight it.
             bowl = grid.wavefront_rad(coarse)
             share = _share_of(bowl[inside], self.phase[inside])
@@ -147,10 +145,8 @@ class SlowPhaseSteps:
         prior = FLATNESS / LEAST_SLOPE * (2 * pi * frequencies) ** 2 + 2 * GLASS / GLASS_RAD**2
         prior = PRIOR_CURVATURE_SHARE * cells * (prior + THINNER) * self.blur**2
         quick = frequencies**2 / (frequencies**2 + SLOWEST**2)
-        data = hessian.slow_phase(*self.basis.orders) * (
-            quick + (1 - quick) * SLOWEST_CURVATURE_SHARE
-        )
-        self.scaling = (data + prior).rsqrt()
+        shares = quick + (1 - quick) * SLOWEST_CURVATURE_SHARE
+        self.scaling = (shares * hessian.slow_phase(*self.basis.orders) + prior).rsqrt()
         self.wavefront = grid.wavefront_rad(self.shape)
         as_ripples = self.basis.adjoint(self.wavefront) / self.wavefront.numel()
         curvature = float((as_ripples / self.scaling)[frequencies > 0].square().sum())

@@ -48,7 +48,11 @@ def are_directions(scan: NamedScan) -> bool:
 def grid_shape(scan: NamedScan) -> list[int]:
     """The smallest [rows, columns] that hold the positions. Signed ones count from the middle."""
     steps = scan.labels / (lattice_step(scan.labels) or 1)
-    spans = 2 * abs(steps).max(axis=0) if steps.min() < 0 else np.ptp(steps, axis=0)
+    spans = np.ptp(steps, axis=0)
+    # A whole square whose one axis is centred counts the other from 0, as in x03_y-2.
+    is_square = spans[0] == spans[1] and np.prod(spans + 1) == len(steps)
+    if steps.min() < 0 and not (is_square and (steps.min(axis=0) == -spans / 2).any()):
+        spans = 2 * abs(steps).max(axis=0)
     return [round(span) + 1 for span in spans[::-1].tolist()]
 
 

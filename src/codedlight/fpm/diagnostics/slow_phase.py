@@ -1,0 +1,47 @@
+"""Whether a setup's LEDs can show slow phase, which takes some near the aperture's edge."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from codedlight.fpm.physics.leds import (
+    array_distance_mm,
+    pattern_weights,
+    radial_na,
+    source_widths_na,
+)
+from codedlight.fpm.setup import FpmSetup
+
+NEAR_EDGE, BEST_EDGE = 0.09, 0.98
+"""In apertures: LEDs this near the edge show a cell's thickness, and best from just inside it."""
+
+
+class SlowPhaseReach(NamedTuple):
+    measured: bool
+    text: str
+
+
+def describe_slow_phase(setup: FpmSetup) -> SlowPhaseReach | None:
+    """None for a continuous source, and for a lone LED on the axis."""
+    leds, aperture = setup.leds, setup.optics.numerical_aperture
+    angles, lit = radial_na(leds), pattern_weights(setup).any(axis=0)
+    if leds.virtual or not angles.any():
+        return None
+    gaps = (abs(angles - aperture) - source_widths_na(leds) / 2).clip(min=0)
+    if gaps[lit].min() < NEAR_EDGE * aperture:
+        nearest = angles[lit][gaps[lit].argmin()] / aperture
+        return SlowPhaseReach(True, f"measured, by LEDs at {nearest:.2f} of the aperture")
+    period_um = min(setup.optics.wavelength_nm) / 1000 / gaps[lit].min()
+    if gaps.min() < NEAR_EDGE * aperture:
+        remedy = "Light the LEDs that are there, as `codedlight design` does."
+    elif leds.dome or aperture >= 1:
+        remedy = f"Add LEDs at an NA of {BEST_EDGE * aperture:.3f}."
+    else:
+        factors = np.tan(np.arcsin(angles[angles > 0])) / np.tan(np.arcsin(BEST_EDGE * aperture))
+        distance_mm = array_distance_mm(leds) * factors[abs(np.log(factors)).argmin()]
+        remedy = f"An array distance of {distance_mm:.1f} mm would put some there."
+    text = (
+        f"no LED is near the aperture's edge, so phase that varies over more than {period_um:.0f} "
+        f"µm, such as a wide cell's thickness, comes out too flat or is lost. {remedy}"
+    )
+    return SlowPhaseReach(False, text)
