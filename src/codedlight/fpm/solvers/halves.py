@@ -2,10 +2,10 @@
 
     error(r) = (φ₁(r) − φ₂(r)) / 2
 
-The finished estimate gives up half of its slowest phase and its stray field, and each half of the
-frames near the bright field fits them again by itself. Phase that all frames show comes back to
-both, and phase that came from a few frames' shading does not. If the halves'
-errors are independent, half their difference is as large as the error of the fit to both.
+The finished estimate gives up half of its slowest phase and most of its stray field. Each half of
+the frames near the bright field then fits them again by itself. Phase that all frames show comes
+back to both, and phase that came from a few frames' shading does not. If the halves' errors are
+independent, half their difference is as large as the error of the fit to both.
 """
 
 from dataclasses import replace
@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.forward import StrayField
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free
@@ -78,7 +79,11 @@ def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:
     if len(halves[1]) < 2:
         return None
     whole = unwrapped(tile.grid, estimate)[1]
-    start = replace(estimate, slow_phase=whole, stray=None)
+    stray = estimate.stray
+    if stray is not None:  # How much direct light each frame has is no part of the test.
+        direct = (stray.frequencies_px == 0).all(dim=1)
+        stray = StrayField(*(part[direct] for part in stray))
+    start = replace(estimate, slow_phase=whole, stray=stray)
     start = with_ripples(tile.grid, start, -slowest(basis, whole) / 2)
     first, second = (refine(tile, start, half, REFIT).slow_phase for half in halves)
     if first is None or second is None:

@@ -8,13 +8,17 @@ u_m, and lies d_m from the edge. The guess is rough in size but right in sign, w
 flat start is not: dark-field frames of a cell look much like those of a pit. The model is our own.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.forward import phasor
 from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import with_ripples
 from codedlight.fpm.solvers.stray_prior import with_expected_stray
@@ -29,6 +33,8 @@ REACH = 0.18
 WIDEST, WINDOW_BLOCKS = 24, 7
 """Changes that fill half of a window so many times λ / NA wide are vignetting, and not cells. The
 window is sampled in so many blocks a side."""
+CUT_FRAMES, PLAINLY = 2, 1.3
+"""A wavefront is told from so many frames, if the other leaves this many times its residual."""
 BAND = (1.2, 0.25)
 """The guess leaves out waves of fewer periods a tile, which vignetting makes too, and those above
 this share of the pupil's radius, which the fit finds by itself."""
@@ -41,6 +47,31 @@ def _background(images: Tensor, widths: Array) -> Tensor:
     blocks = pad(adaptive_avg_pool2d(images, coarse), [WINDOW_BLOCKS // 2] * 4, mode="replicate")
     windows = blocks.unfold(1, WINDOW_BLOCKS, 1).unfold(2, WINDOW_BLOCKS, 1).flatten(3)
     return interpolate(windows.median(dim=3).values[None], shape, mode="bilinear")[0]
+
+
+def _with_likeliest_wavefront(tile: Tile, estimate: Estimate, frames: Array) -> Estimate:
+    """A plane or a bare LED's wavefront, if the background of these frames plainly shows which.
+
+    Under the second, the aperture's edge sweeps across the tile.
+    """
+    measured, grid = tile.measured(frames)[:, ::3, ::3], tile.grid
+    specimen = fast_fft2(estimate.spectrum, inverse=True) / estimate.spectrum.numel()
+    rivals = []
+    for curvature in (0.0, 1.0):
+        turn = phasor(
+            (curvature - estimate.wavefront_curvature) * grid.wavefront_rad(specimen.shape)
+        )
+        rival = replace(
+            estimate,
+            spectrum=fast_fft2(specimen * turn, inverse=False),
+            wavefront_curvature=curvature,
+        )
+        predicted = tile.predicted(with_expected_stray(tile, rival, frames), frames)[:, ::3, ::3]
+        residuals = (measured - predicted).masked_fill(measured < 0, torch.nan).flatten(1)
+        spreads = (residuals - residuals.nanmedian(dim=1, keepdim=True).values).abs()
+        rivals.append((float(spreads.nanmedian(dim=1).values.nansum()), rival))
+    (least, best), (most, _) = sorted(rivals, key=lambda pair: pair[0])
+    return best if most > PLAINLY * least else estimate
 
 
 def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
@@ -59,9 +90,13 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
     if len(frames) < 2:
         return estimate
-    measured = tile.measured(frames)
+    if grid.setup.leds.wavefront_curvature is None:
+        closest = np.full(len(sizes), np.inf)
+        np.minimum.at(closest, modes.frames, abs(distances))
+        cut = frames[np.argsort(closest[frames], kind="stable")[:CUT_FRAMES]]
+        estimate = _with_likeliest_wavefront(tile, estimate, np.sort(cut))
     estimate = with_expected_stray(tile, estimate, frames)
-    predicted = tile.predicted(estimate, frames)
+    measured, predicted = tile.measured(frames), tile.predicted(estimate, frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= _background(changes, WIDEST * np.divide(grid.shape, grid.pupil_radii_px))
     inverse = np.linalg.pinv(responses[frames] / sizes[frames, None], 0.3) / sizes[frames]
