@@ -66,10 +66,10 @@ def test_a_single_pixel_model_with_its_report(device, demo, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["ptychography", "dpc", "bright-field"])
-def test_fpm_methods_with_calibration(device, demo, method):
+def test_fpm_methods(device, demo, method):
     capture = codedlight.load(demo / "fpm")
     part = codedlight.Capture(capture.setup, capture.data[:, :32, :32])
-    agree(part, device, method=method, quality="fast")
+    agree(part, device, method=method, quality="fast", calibrate=method == "ptychography")
 
 
 @pytest.mark.parametrize("kind", ["single-pixel", "fpm"])

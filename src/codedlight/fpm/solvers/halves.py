@@ -33,6 +33,8 @@ ERROR_SAMPLES = 24
 """One difference is a poor measure of a variance, so it is averaged over a twelfth of the tile."""
 NORMAL_90 = 1.645
 """A normal error is within so many deviations nine times in ten."""
+ON_EDGE_PX = 0.4
+"""No calibration tells on which side of the edge an LED this near to it lies."""
 MOST_FRAMES = 24
 """Those nearest the aperture's edge, which hold most of the slow phase."""
 RING_WIDTH = 0.05
@@ -80,8 +82,11 @@ def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:
         return None
     whole = unwrapped(tile.grid, estimate)[1]
     stray = estimate.stray
-    if stray is not None:  # How much direct light each frame has is no part of the test.
-        direct = (stray.frequencies_px == 0).all(dim=1)
+    if stray is not None:  # Whether an LED on the edge is lit is no part of the test.
+        unsure = abs(tile.grid.edge_distances_px(estimate, tile.grid.modes)) < ON_EDGE_PX
+        direct = (stray.frequencies_px == 0).all(dim=1) & (
+            tile.grid.tensor(unsure)[stray.modes] > 0
+        )
         stray = StrayField(*(part[direct] for part in stray))
     start = replace(estimate, slow_phase=whole, stray=stray)
     start = with_ripples(tile.grid, start, -slowest(basis, whole) / 2)

@@ -35,6 +35,8 @@ WIDEST, WINDOW_BLOCKS = 24, 7
 window is sampled in so many blocks a side."""
 CUT_FRAMES, PLAINLY = 2, 1.3
 """A wavefront is told from so many frames, if the other leaves this many times its residual."""
+LEAST_SAG_RAD = 0.6
+"""That takes a tile so large that a bare LED's phase reaches this much at its corner."""
 BAND = (1.2, 0.25)
 """The guess leaves out waves of fewer periods a tile, which vignetting makes too, and those above
 this share of the pupil's radius, which the fit finds by itself."""
@@ -90,7 +92,8 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
     if len(frames) < 2:
         return estimate
-    if grid.setup.leds.wavefront_curvature is None:
+    telling = float(grid.wavefront_rad(grid.shape).max()) > LEAST_SAG_RAD
+    if telling and grid.setup.leds.wavefront_curvature is None:
         closest = np.full(len(sizes), np.inf)
         np.minimum.at(closest, modes.frames, abs(distances))
         cut = frames[np.argsort(closest[frames], kind="stable")[:CUT_FRAMES]]
