@@ -83,10 +83,9 @@ def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:
     whole = unwrapped(tile.grid, estimate)[1]
     stray = estimate.stray
     if stray is not None:  # Whether an LED on the edge is lit is no part of the test.
-        unsure = abs(tile.grid.edge_distances_px(estimate, tile.grid.modes)) < ON_EDGE_PX
-        direct = (stray.frequencies_px == 0).all(dim=1) & (
-            tile.grid.tensor(unsure)[stray.modes] > 0
-        )
+        grid = tile.grid
+        unsure = grid.tensor(abs(grid.edge_distances_px(tile.initial, grid.modes)) < ON_EDGE_PX)
+        direct = (stray.frequencies_px == 0).all(dim=1) & (unsure[stray.modes] > 0)
         stray = StrayField(*(part[direct] for part in stray))
     start = replace(estimate, slow_phase=whole, stray=stray)
     start = with_ripples(tile.grid, start, -slowest(basis, whole) / 2)
