@@ -87,14 +87,19 @@ def test_the_operator(device, demo, kind):
 def test_fpm_in_colour(device):
     capture = codedlight.load(FORMAT_1 / "fpm")
     setup = capture.setup.replace(optics=capture.setup.optics.replace(wavelength_nm=(530, 520)))
-    agree(codedlight.Capture(setup, np.stack([capture.data] * 2)), device, quality="fast")
+    agree(
+        codedlight.Capture(setup, np.stack([capture.data] * 2)),
+        device,
+        quality="fast",
+        calibrate=False,
+    )
 
 
 def test_an_fpm_model(device, demo):
     capture = codedlight.load(demo / "fpm")
     part = codedlight.Capture(capture.setup, capture.data[:, :32, :32])
     summed = codedlight.simulate(codedlight.design(capture.setup, count=10), part)
-    agree(summed, device, model="tissue", quality="fast", intervals=True)
+    agree(summed, device, model="tissue", quality="fast", intervals=True, calibrate=False)
 
 
 @pytest.mark.parametrize("kind", ["single-pixel", "fpm"])

@@ -8,7 +8,7 @@ from codedlight.fpm.diagnostics.scoring import score
 
 @pytest.mark.parametrize(
     ("name", "least_db", "most_rad"),
-    [("fpm_simulated", 43, 0.05), ("fpm_simulated_misaligned", 39, 0.08)],
+    [("fpm_simulated", 43, 0.05), ("fpm_simulated_misaligned", 45, 0.06)],
 )
 def test_an_independent_simulation_is_recovered(shared, name, least_db, most_rad):
     amplitude, phase = tifffile.imread(shared / "captures" / name / "truth.tif")

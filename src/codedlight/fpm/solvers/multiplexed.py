@@ -64,7 +64,7 @@ _SLOW = replace(
     OPENING[0], evaluations=20, stray=0.1, least_rounds=0, most_rounds=4, settled_rad=0.05
 )
 _ALL = Stage(8, _USUAL, tv_weight=1)
-_LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, wiener=True, tv_weight=1.6)
+_LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, tv_weight=1.6)
 CLOSING: dict[Quality, list[Stage]] = {
     "fast": [
         replace(_SLOW, most_rounds=2),
