@@ -87,12 +87,8 @@ def test_the_operator(device, demo, kind):
 def test_fpm_in_colour(device):
     capture = codedlight.load(FORMAT_1 / "fpm")
     setup = capture.setup.replace(optics=capture.setup.optics.replace(wavelength_nm=(530, 520)))
-    agree(
-        codedlight.Capture(setup, np.stack([capture.data] * 2)),
-        device,
-        quality="fast",
-        calibrate=False,
-    )
+    colours = codedlight.Capture(setup, np.stack([capture.data] * 2))
+    agree(colours, device, quality="fast", calibrate=False)
 
 
 def test_an_fpm_model(device, demo):
