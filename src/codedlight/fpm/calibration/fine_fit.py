@@ -8,6 +8,7 @@ from codedlight.fpm.calibration.brightness import fitted_gains, with_brightness
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
 from codedlight.fpm.calibration.trials import MULTIPLEXED_POSING, SPECIMEN_FIRST
+from codedlight.fpm.calibration.width import with_first_width
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, sequential
@@ -34,9 +35,9 @@ class FineFit:
     estimate: Estimate
 
 
-def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
+def _fit_sequential(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
     """The fit with a rigid array, and one in which each LED may move."""
-    free = Free.FRAME_GAINS | (Free.APERTURE if aperture else Free.NOTHING)
+    free = Free.FRAME_GAINS | also
     posing = replace(
         WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3, settled_rad=0.1
     )
@@ -46,22 +47,23 @@ def _fit_sequential(tile: Tile, aperture: bool) -> tuple[Estimate, Estimate]:
     return rigid, sequential.solve(tile, [loose], rigid)
 
 
-def _fit_multiplexed(tile: Tile) -> tuple[Estimate, Estimate]:
+def _fit_multiplexed(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
     """The same, with each LED's brightness in place of its position."""
-    posing = replace(MULTIPLEXED_POSING, most_rounds=4)
-    whole = replace(MULTIPLEXED_POSING, na_limit=np.inf)
+    posing = replace(MULTIPLEXED_POSING, free=MULTIPLEXED_POSING.free | also, most_rounds=4)
+    whole = replace(posing, na_limit=np.inf, most_rounds=1)
     rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
     loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)
     return rigid, multiplexed.solve(tile, [loose], rigid)
 
 
-def fine_fit(data: CalibrationData, setup: FpmSetup, aperture: bool) -> FineFit:
-    """Fit the main window. With ``aperture``, the objective's is too, if LEDs were lit singly.
+def fine_fit(data: CalibrationData, setup: FpmSetup, also: Free) -> FineFit:
+    """Fit the main window. ``also`` may free the aperture and the LEDs' width.
 
     It never sees the patches by which its corrections will be judged.
     """
+    setup = with_first_width(setup) if Free.WIDTH in also else setup
     tile = with_patches_hidden(data.tile(setup, data.main))
-    rigid, freer = _fit_multiplexed(tile) if data.multiplexed else _fit_sequential(tile, aperture)
+    rigid, freer = (_fit_multiplexed if data.multiplexed else _fit_sequential)(tile, also)
     estimate = replace(rigid, na=freer.na, led_gains=freer.led_gains)
 
     # A tilt left in the phase is a shift of the array.

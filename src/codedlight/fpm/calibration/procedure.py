@@ -24,12 +24,12 @@ from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
 from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
-from codedlight.fpm.calibration.wavefront import with_wavefront
-from codedlight.fpm.calibration.width import with_width
+from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.instrument import Free
 
 TOO_FAR_OFF = 0.85
 """A search that leaves this prediction error is not worth a fine fit."""
@@ -56,12 +56,15 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial]:
     return read, best
 
 
-def _refined(data: CalibrationData, coarse: FpmSetup, aperture: bool = True) -> FineFit:
-    fit = fine_fit(data, find_exposures(data, coarse), aperture)
+def _refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> FineFit:
+    """The aperture and the LEDs' width are fitted in the ``first`` colour alone."""
+    also = Free.APERTURE if first and not data.multiplexed else Free.NOTHING
+    also |= Free.WIDTH if first and data.setup.leds.size_mm is None else Free.NOTHING
+    fit = fine_fit(data, find_exposures(data, coarse), also)
     if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
         kept = {key: getattr(coarse.leds, key) for key in ("brightness", "corrections_na")}
         posed = fit.setup.replace(leds=fit.setup.leds.replace(**kept))
-        fit = fine_fit(data, find_exposures(data, posed), aperture)
+        fit = fine_fit(data, find_exposures(data, posed), also)
     return fit
 
 
@@ -95,10 +98,10 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     fit = _refined(data, coarse.setup)
     if has_other_values(data, fit.setup):
         read, fit = other_values(read), _refined(data, other_values(coarse.setup))
-    best = with_proven_changes(data, read, probe(data, with_wavefront(data, fit.setup)))
+    best = with_proven_changes(data, read, probe(data, with_light(data, fit)))
     if best.error > BAD_PREDICTION:
         return stated, likely_cause(data, stated)
-    fitted = with_width(data, best).setup
+    fitted = best.setup
     if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)
@@ -128,7 +131,7 @@ def _further_colour(data: CalibrationData, start: FpmSetup) -> tuple[FpmSetup, R
     found = trial.setup.replace(
         optics=trial.setup.optics.with_aperture(start.optics.numerical_aperture)
     )
-    fit = _refined(data, found, aperture=False)
+    fit = _refined(data, found, first=False)
     fitted = with_proven_changes(data, start, probe(data, fit.setup)).setup
     return fitted, replace(describe_corrections(start, fitted), doubts=())
 

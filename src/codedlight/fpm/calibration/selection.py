@@ -12,6 +12,7 @@ import numpy as np
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import pose_change
 from codedlight.fpm.calibration.trials import DECISIVE, Trial, probe
+from codedlight.fpm.calibration.width import cut_frames
 from codedlight.fpm.physics.leds import exposures, illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
@@ -36,7 +37,9 @@ def _stated_aperture(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
 
 def _stated_geometry(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     """Pose and aperture together, with the defocus that moves the frames as far as it did."""
-    kept = {key: getattr(fitted.leds, key) for key in ("brightness", "wavefront_curvature")}
+    kept = {
+        key: getattr(fitted.leds, key) for key in ("brightness", "wavefront_curvature", "size_mm")
+    }
     defocus_um = fitted.optics.defocus_um[0] * pose_change(stated, fitted).scale
     optics = _stated_aperture(stated, fitted).optics.replace(defocus_um=round(defocus_um, 2))
     return fitted.replace(leds=stated.leds.replace(**kept), optics=optics)
@@ -47,6 +50,15 @@ def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
         leds=fitted.leds.replace(brightness=stated.leds.brightness),
         frames=fitted.frames.replace(exposures_ms=stated.frames.exposures_ms),
     )
+
+
+def _stated_width(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    return fitted.replace(leds=fitted.leds.replace(size_mm=stated.leds.size_mm))
+
+
+def _wider_beats(fitted: Trial, stated: Trial) -> bool:
+    """Only the few frames at the edge can tell, and a point has no better claim than a width."""
+    return fitted.prediction.gain_over(stated.prediction, cut_frames(fitted.setup)) > 0
 
 
 def _with_levels(trial: Trial) -> Prediction:
@@ -68,6 +80,7 @@ UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial],
     _stated_aperture: Trial.beats,
     _stated_geometry: Trial.beats,
     _stated_brightness: _brighter_beats,
+    _stated_width: _wider_beats,
 }
 """How each kind of change is taken back, and what it must do to stay."""
 
@@ -78,7 +91,8 @@ def _differ(one: FpmSetup, other: FpmSetup) -> bool:
     moves = np.hypot(*(new - old).T) / np.hypot(*old.T).clip(min=apertures[0])
     levels = (np.r_[led_brightness(s.leds), exposures(s)] + 1e-9 for s in (one, other))
     return bool(
-        max(moves.max(), abs(apertures[1] / apertures[0] - 1)) > LEAST_MOVE
+        one.leds.size_mm != other.leds.size_mm
+        or max(moves.max(), abs(apertures[1] / apertures[0] - 1)) > LEAST_MOVE
         or abs(np.log(np.divide(*levels))).max() > LEAST_BRIGHTNESS
     )
 

@@ -1,41 +1,67 @@
 """How wide the LEDs are, which shows in the frames that the aperture's edge cuts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.trials import Trial, probe
+from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.leds import pattern_weights, radial_na, source_widths_na
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.stray_prior import with_expected_stray
+from codedlight.fpm.solvers.tile import Tile
 
-WIDTHS = (0.04, 0.08, 0.14, 0.24)
-"""In apertures. Each is tried in turn, for as long as it beats the one before."""
-REACH = 0.06
-"""In apertures. A width matters to LEDs whose rim comes this near to the edge."""
+FIRST_WIDTH = 0.07
+"""In apertures. A fit starts from LEDs this wide, since a point's width has no gradient."""
+WIDTHS = np.geomspace(0.018, 0.26, 15)
+"""In apertures. Those that are tried, beside a point."""
+ALIKE = 0.04
+"""Of widths whose residuals differ by less than this share, the narrowest is taken."""
+REACH = 0.1
+"""In apertures. The width, and the light's curvature, matter to LEDs this near to the edge."""
 
 
-def cut_frames(setup: FpmSetup, width: float = WIDTHS[1]) -> Array:
-    """True for frames with an LED that the edge would cut, were it so many apertures wide."""
+def cut_frames(setup: FpmSetup) -> Array:
+    """True for frames with an LED that the edge may cut."""
     from_edge = abs(radial_na(setup.leds) / setup.optics.numerical_aperture - 1)
-    return np.asarray(pattern_weights(setup) @ (from_edge < width / 2 + REACH) > 0)
+    return np.asarray(pattern_weights(setup) @ (from_edge < REACH) > 0)
 
 
-def with_width(data: CalibrationData, best: Trial) -> Trial:
-    """``best``, which is a ``probe``, with the LEDs' width if it is not stated and that helps."""
-    setup = best.setup
-    if setup.leds.size_mm is not None:
-        return best
-    aperture = setup.optics.numerical_aperture
-    nearest = abs(radial_na(setup.leds) - aperture).argmin()
-    per_mm = source_widths_na(setup.leds.replace(size_mm=1))[nearest]
-    for width in WIDTHS:
-        cut = cut_frames(setup, width)
-        size_mm = float(f"{width * aperture / per_mm:.2g}")
-        if np.count_nonzero(cut) < 3:
-            break
-        wider = probe(data, setup.replace(leds=setup.leds.replace(size_mm=size_mm)))
-        if wider.prediction.beats(best.prediction, cut) and not best.beats(wider):
-            best = wider
-        elif width > WIDTHS[0]:  # The narrowest may be too like a point to tell.
-            break
-    return best
+def _na_per_mm(setup: FpmSetup) -> float:
+    """Of the width of the LED that is nearest to the edge."""
+    nearest = abs(radial_na(setup.leds) - setup.optics.numerical_aperture).argmin()
+    return float(source_widths_na(setup.leds.replace(size_mm=1))[nearest])
+
+
+def with_first_width(setup: FpmSetup) -> FpmSetup:
+    """The setup from which a fit can find a width that was not stated, if any frame shows it."""
+    return _with_width(setup, FIRST_WIDTH) if cut_frames(setup).any() else setup
+
+
+def _with_width(setup: FpmSetup, apertures: float) -> FpmSetup:
+    size_mm = apertures * setup.optics.numerical_aperture / _na_per_mm(setup)
+    return setup.replace(leds=setup.leds.replace(size_mm=float(f"{size_mm:.2g}") or None))
+
+
+def best_width(
+    tile: Tile, estimate: Estimate, setup: FpmSetup, stated: bool
+) -> tuple[float, FpmSetup]:
+    """The least mean residual of the cut frames, and ``setup`` with the width that leaves it.
+
+    ``setup`` is that of ``estimate``. Its specimen stays fixed, and there is no stray field to
+    take up the direct light, whose level and sweep across the tile tell the width best.
+    """
+    frames = np.flatnonzero(cut_frames(setup) & tile.usable)
+    if not len(frames):
+        return np.nan, setup if stated else _with_width(setup, 0)
+    measured, estimate = tile.measured(frames), replace(estimate, widening=1.0)
+
+    def residual(rival: FpmSetup) -> float:
+        own = replace(tile, grid=replace(tile.grid, setup=rival))
+        predicted = own.predicted(with_expected_stray(own, estimate, frames), frames)
+        return float((predicted - measured)[measured >= 0].abs().mean())
+
+    rivals = [setup] if stated else [_with_width(setup, width) for width in (0, *WIDTHS)]
+    residuals = np.array([residual(rival) for rival in rivals])
+    best = int(np.argmax(residuals <= residuals.min() * (1 + ALIKE)))
+    return float(residuals[best]), rivals[best]

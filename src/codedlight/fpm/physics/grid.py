@@ -34,8 +34,10 @@ from codedlight.fpm.setup import FpmSetup
 
 SMEAR_LIMIT_PX = 1.0
 """An LED whose bandwidth smears its window by less than this is modelled at one wavelength."""
-STRIP_PX, MOST_STRIPS = 1.5, 4
-"""A wide LED at the aperture's edge is cut into strips this wide, but into no more than so many."""
+STRIP_PX, MOST_STRIPS = 0.7, 6
+"""A wide LED on the aperture's edge is cut into strips this wide, but into no more than so many."""
+POINT_BEYOND_PX = 3.0
+"""An LED is a point if its rim is farther from the edge than this, and than its own radius."""
 FWHM_SIGMAS = 2.355
 """A Gaussian's full width at half maximum."""
 GAUSS_HERMITE = np.array([(-sqrt(3), 1 / 6), (0.0, 2 / 3), (sqrt(3), 1 / 6)])
@@ -70,6 +72,8 @@ class Estimate:
     """With its modes numbered as in ``TileGrid.modes``."""
     slow_phase: Tensor | None = None
     """The specimen's unwrapped phase at low resolution, as the ripples of ``solvers.ripples``."""
+    widening: float = 1.0
+    """The LEDs' width over the setup's."""
     settled: bool = True
     """Whether the last stage with a slow phase left it and the LEDs nearly as they were."""
 
@@ -83,8 +87,8 @@ class Modes:
     wavenumbers: Array
     """Relative to the central wavenumber."""
     weights: Array
-    spreads: Array
-    """The mode's angle to the axis over that of its LED's centre."""
+    offsets: Array
+    """How much farther from the axis than its LED's centre the mode is, as a share of that."""
     numbers: Array
     """Its place among all the modes of the tile."""
 
@@ -99,6 +103,10 @@ class Modes:
     def multiplexed(self) -> bool:
         """Whether any frame has several LEDs."""
         return bool((self.single_leds < 0).any())
+
+    def spreads(self, estimate: Estimate) -> Array:
+        """Each mode's angle to the axis over that of its LED's centre."""
+        return 1 + self.offsets * estimate.widening
 
     def sum_by_frame(self, values: Array) -> Array:
         """From (modes,) to (frames,)."""
@@ -124,7 +132,7 @@ class Modes:
         """Those that light the given, ascending frames, with the frames numbered from zero."""
         kept = np.isin(self.frames, frames)
         renumbered = np.searchsorted(frames, self.frames[kept])
-        rest = (self.wavenumbers, self.weights, self.spreads, self.numbers)
+        rest = (self.wavenumbers, self.weights, self.offsets, self.numbers)
         return Modes(self.leds[kept], renumbered, *(values[kept] for values in rest))
 
 
@@ -243,21 +251,22 @@ class TileGrid:
         wavenumbers = 1 + sigma * GAUSS_HERMITE[point, 0]
         brightness = weights[frames, leds][lit] * shares[lit, point]
         points = self._source_points()
-        counts = np.array([len(spreads) for spreads in points])[leds[lit]]
-        spreads = np.concatenate([points[led] for led in leds[lit]])
+        counts = np.array([len(offsets) for offsets in points])[leds[lit]]
+        offsets = np.concatenate([points[led] for led in leds[lit]])
         columns = leds[lit], frames[lit], wavenumbers, brightness / counts
         leds, frames, wavenumbers, brightness = (np.repeat(values, counts) for values in columns)
-        return Modes(leds, frames, wavenumbers, brightness, spreads, np.arange(len(leds)))
+        return Modes(leds, frames, wavenumbers, brightness, offsets, np.arange(len(leds)))
 
     def _source_points(self) -> list[Array]:
-        """For each LED, the ``Modes.spreads`` of equal strips along the aperture's edge."""
+        """For each LED, the ``Modes.offsets`` of equal strips along the aperture's edge."""
         widths, angles = source_widths_na(self.setup.leds), np.hypot(*self.stated.na.T)
         px_per_na = self.px_per_na.mean()
-        from_edge_px = (abs(angles - self.stated.aperture) - widths / 2) * px_per_na
-        counts = np.ceil(widths * px_per_na / STRIP_PX).clip(1, MOST_STRIPS).astype(int)
-        near = (from_edge_px < np.maximum(widths * px_per_na / 2, 2 * STRIP_PX)) & (angles > widths)
+        widths_px = widths * px_per_na
+        gaps_px = (abs(angles - self.stated.aperture) * px_per_na - widths_px / 2).clip(min=0)
+        counts = np.ceil(widths_px / (STRIP_PX + gaps_px / 2)).clip(1, MOST_STRIPS).astype(int)
+        near = (gaps_px < np.maximum(widths_px / 2, POINT_BEYOND_PX)) & (angles > widths)
         return [
-            1 + ((np.arange(count) + 0.5) / count - 0.5) * width / angle if split else np.ones(1)
+            ((np.arange(count) + 0.5) / count - 0.5) * width / angle if split else np.zeros(1)
             for count, width, angle, split in zip(counts, widths, angles, near, strict=True)
         ]
 
@@ -277,7 +286,7 @@ class TileGrid:
 
     def edge_distances_px(self, estimate: Estimate, modes: Modes) -> Array:
         """(modes,): how far outside the aperture each one's direct light falls."""
-        angles = np.hypot(*estimate.na[modes.leds].T) * modes.spreads
+        angles = np.hypot(*estimate.na[modes.leds].T) * modes.spreads(estimate)
         return np.asarray((angles - estimate.aperture) * self.px_per_na.mean())
 
     def system(self, estimate: Estimate, modes: Modes) -> OpticalSystem:
@@ -285,7 +294,7 @@ class TileGrid:
         scale, basis = self.px_per_na * modes.wavenumbers[:, None], self.pupil_basis
         gains = estimate.led_gains[modes.leds] + estimate.frame_gains[modes.frames]
         return OpticalSystem(
-            self.tensor(estimate.na[modes.leds] * scale * modes.spreads[:, None]),
+            self.tensor(estimate.na[modes.leds] * scale * modes.spreads(estimate)[:, None]),
             self.tensor(estimate.aperture * scale),
             self.tensor(modes.weights * np.exp(gains)),
             torch.from_numpy(modes.frames).to(self.device),

@@ -42,8 +42,12 @@ POSE_CURVATURE_SHARE, PUPIL_CURVATURE_SHARE = 0.1, 0.3
 """The same for the array's pose and for the pupil. L-BFGS soon learns that a few steps are too
 long, but hardly that they are too short."""
 
+WIDTH_CURVATURE_SHARE = 0.1
+MOST_WIDENING = 2.0
+"""A fit may make the LEDs so many times as wide. The strips would not stand for wider ones."""
+
 Parameter: TypeAlias = Literal[
-    "pupil_terms", "na", "aperture", "led_gains", "frame_gains", "backgrounds"
+    "pupil_terms", "na", "aperture", "widening", "led_gains", "frame_gains", "backgrounds"
 ]
 """A field of ``Estimate``. θ is that field flattened, or for backgrounds its logarithm."""
 
@@ -61,10 +65,12 @@ class Free(Flag):
     APERTURE = auto()
     LED_POSITIONS = auto()
     """Each LED by itself."""
+    WIDTH = auto()
+    """That of all LEDs. Only those that are modelled as strips show it."""
     FRAME_GAINS = auto()
     LED_GAINS = auto()
     BACKGROUNDS = auto()
-    GEOMETRY = SHIFT | POSE | APERTURE | LED_POSITIONS
+    GEOMETRY = SHIFT | POSE | APERTURE | LED_POSITIONS | WIDTH
 
 
 @dataclass(frozen=True)
@@ -157,7 +163,8 @@ class InstrumentSteps:
 
     def _geometry(self, free: Free, hessian: Hessian) -> Iterator[_Block]:
         na, px_per_na = self.start.na, float(self.grid.px_per_na.mean())
-        by_led = self._sum_by_led(hessian.mode_positions()) * px_per_na**2
+        by_mode = hessian.mode_positions() * px_per_na**2
+        by_led = self._sum_by_led(by_mode)
         diagonal = np.repeat(by_led, 2) + (px_per_na / ARRAY_SIGMA_PX) ** 2 / len(na)
         motions = [np.broadcast_to(shift, na.shape) for shift in np.eye(2)]
         if Free.POSE in free:  # A small rotation, and a small change of distance.
@@ -170,6 +177,10 @@ class InstrumentSteps:
             yield _diagonal("na", diagonal, LED_SIGMA_PX / px_per_na, na.ravel())
         if Free.APERTURE in free:
             yield _Block("aperture", np.array([(POSE_CURVATURE_SHARE * diagonal.sum()) ** -0.5]))
+        if Free.WIDTH in free:
+            moves = np.hypot(*na[self.modes.leds].T) * self.modes.offsets
+            curvature = WIDTH_CURVATURE_SHARE * by_mode @ moves**2
+            yield _diagonal("widening", np.array([curvature]), 1, np.ones(1))
 
     def moved(self, steps: Array) -> tuple[Estimate, float]:
         """The estimate after the steps, and its priors' loss: infinite if it is out of bounds."""
@@ -185,6 +196,7 @@ class InstrumentSteps:
             pupil_terms=values.get("pupil_terms", start.pupil_terms),
             na=values.get("na", start.na).reshape(-1, 2),
             aperture=float(values.get("aperture", [start.aperture])[0]),
+            widening=float(values.get("widening", [start.widening])[0]),
             led_gains=values.get("led_gains", start.led_gains).clip(max=20),
             frame_gains=values.get("frame_gains", start.frame_gains).clip(-20, 20),
             backgrounds=start.backgrounds
@@ -193,7 +205,8 @@ class InstrumentSteps:
         )
         ratio = trial.aperture / self.grid.setup.optics.numerical_aperture
         slack = self.grid.aperture_slack
-        if "aperture" in values and not 1 / slack <= ratio <= slack:
+        outside = "aperture" in values and not 1 / slack <= ratio <= slack
+        if outside or abs(trial.widening) > MOST_WIDENING:
             return trial, np.inf
         loss = sum((b.precision * b.deviation(trial) ** 2).sum() / 2 for b in self.blocks)
         return trial, float(loss)
@@ -220,8 +233,11 @@ class InstrumentSteps:
                 by_terms = self.grid.pupil_basis.flatten(1) @ fit.pupil_rad.flatten()
                 return by_terms.cpu().numpy().astype(float)
             case "na":
-                by_mode = fit.centres_px.cpu().numpy() * scale * self.modes.spreads[:, None]
+                by_mode = fit.centres_px.cpu().numpy() * scale * self.modes.spreads(trial)[:, None]
                 return np.column_stack([self._sum_by_led(by) for by in by_mode.T]).ravel()
+            case "widening":
+                along = (fit.centres_px.cpu().numpy() * scale * trial.na[self.modes.leds]).sum(1)
+                return np.array([along @ self.modes.offsets])
             case "aperture":
                 return np.array([(fit.radii_px.cpu().numpy() * scale).sum()])
             case "backgrounds":

@@ -17,7 +17,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import phasor
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import with_ripples
@@ -51,23 +51,26 @@ def _background(images: Tensor, widths: Array) -> Tensor:
     return interpolate(windows.median(dim=3).values[None], shape, mode="bilinear")[0]
 
 
+def shows_wavefront(grid: TileGrid) -> bool:
+    """Whether the tile is large enough to tell a plane wave from a bare LED's."""
+    return float(grid.wavefront_rad(grid.shape).max()) > LEAST_SAG_RAD
+
+
+def with_curvature(grid: TileGrid, estimate: Estimate, curvature: float) -> Estimate:
+    """The same specimen under another wavefront."""
+    specimen = fast_fft2(estimate.spectrum, inverse=True) / estimate.spectrum.numel()
+    turn = phasor((curvature - estimate.wavefront_curvature) * grid.wavefront_rad(specimen.shape))
+    spectrum = fast_fft2(specimen * turn, inverse=False)
+    return replace(estimate, spectrum=spectrum, wavefront_curvature=curvature)
+
+
 def _with_likeliest_wavefront(tile: Tile, estimate: Estimate, frames: Array) -> Estimate:
     """A plane or a bare LED's wavefront, if the background of these frames plainly shows which.
 
     Under the second, the aperture's edge sweeps across the tile.
     """
-    measured, grid = tile.measured(frames)[:, ::3, ::3], tile.grid
-    specimen = fast_fft2(estimate.spectrum, inverse=True) / estimate.spectrum.numel()
-    rivals = []
-    for curvature in (0.0, 1.0):
-        turn = phasor(
-            (curvature - estimate.wavefront_curvature) * grid.wavefront_rad(specimen.shape)
-        )
-        rival = replace(
-            estimate,
-            spectrum=fast_fft2(specimen * turn, inverse=False),
-            wavefront_curvature=curvature,
-        )
+    measured, rivals = tile.measured(frames)[:, ::3, ::3], []
+    for rival in (with_curvature(tile.grid, estimate, curvature) for curvature in (0.0, 1.0)):
         predicted = tile.predicted(with_expected_stray(tile, rival, frames), frames)[:, ::3, ::3]
         residuals = (measured - predicted).masked_fill(measured < 0, torch.nan).flatten(1)
         spreads = (residuals - residuals.nanmedian(dim=1, keepdim=True).values).abs()
@@ -92,8 +95,7 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     frames = np.flatnonzero(sizes > 0.3 * modes.sum_by_frame(gains))
     if len(frames) < 2:
         return estimate
-    telling = float(grid.wavefront_rad(grid.shape).max()) > LEAST_SAG_RAD
-    if telling and grid.setup.leds.wavefront_curvature is None:
+    if shows_wavefront(grid) and grid.setup.leds.wavefront_curvature is None:
         closest = np.full(len(sizes), np.inf)
         np.minimum.at(closest, modes.frames, abs(distances))
         cut = frames[np.argsort(closest[frames], kind="stable")[:CUT_FRAMES]]
