@@ -123,9 +123,9 @@ class CalibrationData:
         saved = self._saved(holder)[:, *window.inside(holder)]
         return correct_frames(camera, saved, window, self.channel)
 
-    def tile(self, setup: FpmSetup, window: Window, defocus_um: float | None = None) -> Tile:
-        """A window's frames as ``setup`` would explain them, with room for ``defocus_um``."""
-        pad = pad_samples(setup, defocus_um)
+    def tile(self, setup: FpmSetup, window: Window) -> Tile:
+        """A window's frames as ``setup`` would explain them."""
+        pad = pad_samples(setup)
         grid = TileGrid(setup, window, self.frame_shape, self.device, pad, APERTURE_SLACK)
         return with_frame_levels(screened_tile(grid, self.corrected(setup, window)))
 

@@ -45,13 +45,13 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial]:
     for reordered in other_orders(data, stated) if best.error > GOOD_ENOUGH else ():
         if (rival := search(data, reordered)).overturns(best):
             read, best = reordered, rival
-    rival = quick_fit(data, other_values(best.setup), refocus=False)
+    rival = quick_fit(data, other_values(best.setup))
     if np.isnan(best.error) and np.isnan(rival.error):
         return read, best
     if min(best.rank, rival.rank) > LIKELY_MISREAD:  # The geometry may be lost for that reason.
         rival = search(data, other_values(read))
     # The rival has had more steps in the pose, and so the stated values get them too.
-    if rival.beats(best) and rival.beats(quick_fit(data, other_values(rival.setup), refocus=False)):
+    if rival.beats(best) and rival.beats(quick_fit(data, other_values(rival.setup))):
         return other_values(read), rival
     return read, best
 

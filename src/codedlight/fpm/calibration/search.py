@@ -1,10 +1,8 @@
 """The coarse search: which way round the array is, roughly where, and how far from focus."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-import numpy as np
-
-from codedlight.fpm.calibration import circles
 from codedlight.fpm.calibration.bright_field import directions_by_brightness
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import (
@@ -14,62 +12,79 @@ from codedlight.fpm.calibration.pose import (
     reoriented,
     with_change,
 )
+from codedlight.fpm.calibration.suggestions import Suggestions
 from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, quick_fit
+from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.prediction import LEAST_GAIN
 
-CLEAR_STRENGTH = 2.5
-"""Circles this many standard deviations sharp are real."""
-RIVAL_STRENGTH = 0.7
-"""Poses within this share of the best one's strength are tried too."""
-RESTART_PX = 1.2
-"""Circles that move the LEDs by less than this add nothing to the stated pose."""
-RESTART_APERTURE = 0.03
-"""Circles tell the aperture no better than this."""
+SAME_PLACE, SAME_FOCUS = 0.04, 0.25
+"""In apertures and in depths of field. Fits from starts that differ by less end alike."""
+UNSURE = 0.5
+"""With a larger prediction error, the spectra may have shown nothing of use."""
 
 
-def _from_circles(data: CalibrationData, setup: FpmSetup) -> tuple[list[FpmSetup], bool]:
-    """Setups that the bright-field spectra suggest, and whether they leave no doubt."""
-    tile = data.tile(setup, data.main)
-    poses = circles.poses(tile)
-    if not poses or poses[0].strength < CLEAR_STRENGTH:
-        return [], False
-    found = []
-    for pose in (pose for pose in poses if pose.strength > RIVAL_STRENGTH * poses[0].strength):
-        inner = np.hypot(*pose.na.T) < pose.aperture
-        moved_px = (abs(pose.na - tile.initial.na)[inner] * tile.grid.px_per_na).max(initial=0)
-        resized = abs(pose.aperture / tile.initial.aperture - 1) > RESTART_APERTURE
-        if moved_px > RESTART_PX or resized:
-            leds = fitted_pose(setup.leds, pose.na[:, ::-1], data.point_mm(data.main))
-            optics = setup.optics.with_aperture(pose.aperture)
-            found.append(setup.replace(leds=leds, optics=optics if resized else setup.optics))
-    return found, True
+def _same_start(one: FpmSetup, other: FpmSetup) -> bool:
+    aperture = one.optics.numerical_aperture
+    old, new = (illumination_na(setup.leds) @ [1, 1j] / aperture for setup in (one, other))
+    moves = abs(new - old) / abs(old).clip(min=1)
+    refocus_um = abs(one.optics.defocus_um[0] - other.optics.defocus_um[0])
+    return bool(
+        moves.mean() < SAME_PLACE and refocus_um < SAME_FOCUS * one.optics.depth_of_field_um
+    )
 
 
-def _other_ways_round(setup: FpmSetup) -> Iterator[FpmSetup]:
-    """Half a turn gives the conjugate specimen, so four of the eight orientations are distinct."""
+@dataclass
+class _Contest:
+    """The best fit so far, and the setups that fits have started from or ended at."""
+
+    data: CalibrationData
+    best: Trial
+    tried: list[FpmSetup]
+
+    @property
+    def open(self) -> bool:
+        return self.best.error > GOOD_ENOUGH
+
+    def enter(self, rival: FpmSetup) -> None:
+        """Another orientation must win by far, since it is a gross mistake of the setup's."""
+        if any(_same_start(rival, earlier) for earlier in self.tried):
+            return
+        trial, best = quick_fit(self.data, rival), self.best
+        self.tried += [rival, trial.setup]
+        if reoriented(pose_change(best.setup, trial.setup)):
+            wins = trial.overturns(best)
+        else:
+            wins = trial.beats(best) or trial.prediction.gain_over(best.prediction) > 3 * LEAST_GAIN
+        self.best = trial if wins else best
+
+    def enter_while_open(self, rivals: Iterable[FpmSetup]) -> None:
+        for rival in rivals if self.open else ():
+            self.enter(rival)
+            if not self.open:
+                break
+
+
+def _rivals(contest: _Contest, setup: FpmSetup, suggestions: Suggestions) -> Iterator[FpmSetup]:
+    """The likeliest first. Thick specimens fool the spectra about the focus most of all."""
+    data = contest.data
+    yield from (s.replace(optics=setup.optics) for s in contest.tried[2:3])
+    if (na := directions_by_brightness(data.tile(setup, data.main))) is not None:
+        leds = fitted_pose(setup.leds, na[:, ::-1], data.point_mm(data.main))
+        yield contest.best.setup.replace(leds=leds)
+    yield from suggestions.anywhere()
+    # Half a turn gives the conjugate specimen, so four of the eight orientations are distinct.
     for mirrored, rotation_deg in ((True, 0), (True, 90), (False, 90)):
-        yield setup.replace(leds=with_change(setup.leds, PoseChange(mirrored, rotation_deg, 1, 0)))
+        if contest.best.error > UNSURE:
+            change = PoseChange(mirrored, rotation_deg, 1, 0)
+            yield setup.replace(leds=with_change(setup.leds, change))
 
 
 def search(data: CalibrationData, setup: FpmSetup) -> Trial:
-    """The coarse geometry that predicts best. The stated one stands unless it is clearly beaten."""
-    best = quick_fit(data, setup)
-    if not best.error > GOOD_ENOUGH:
-        return best
-
-    def challenge(rivals: Iterable[FpmSetup]) -> Trial:
-        winner = best
-        for trial in (quick_fit(data, rival) for rival in rivals):
-            turned = reoriented(pose_change(winner.setup, trial.setup))
-            if trial.overturns(winner) if turned else trial.beats(winner):
-                winner = trial
-            if winner.rank < GOOD_ENOUGH:
-                break
-        return winner
-
-    suggested, sure = _from_circles(data, setup)
-    if (na := directions_by_brightness(data.tile(setup, data.main))) is not None:
-        start = setup.replace(leds=fitted_pose(setup.leds, na[:, ::-1], data.point_mm(data.main)))
-        suggested.insert(0, start)
-    best = challenge(suggested)
-    return best if sure or not best.error > GOOD_ENOUGH else challenge(_other_ways_round(setup))
+    """The coarse geometry that predicts best. The stated one stands unless it is beaten."""
+    stated, suggestions = quick_fit(data, setup), Suggestions(data, setup)
+    contest = _Contest(data, stated, [setup, stated.setup])
+    for rival in suggestions.nearby():
+        contest.enter(rival)
+    contest.enter_while_open(_rivals(contest, setup, suggestions))
+    return contest.best

@@ -10,11 +10,11 @@ from codedlight.fpm.calibration.bright_field import of_wrong_kind
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
 from codedlight.fpm.physics.grid import Estimate
-from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um
+from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
+from codedlight.fpm.solvers.prediction import Prediction
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.sequential import (
     BRIGHT_FIELD,
@@ -22,7 +22,6 @@ from codedlight.fpm.solvers.sequential import (
     INNER,
     WITH_EDGE,
     frames_within,
-    scan_focus,
 )
 from codedlight.fpm.solvers.tile import Tile
 
@@ -124,43 +123,9 @@ def probe(data: CalibrationData, setup: FpmSetup, thorough: bool = False) -> Tri
     return Trial(setup, _put_to_test(data.tile(setup, data.main), plan)[1])
 
 
-def quick_fit(
-    data: CalibrationData, setup: FpmSetup, window: Window | None = None, refocus: bool = True
-) -> Trial:
-    """Focus, then fit the pose to the frames near the axis, by default on the small window."""
+def quick_fit(data: CalibrationData, setup: FpmSetup, window: Window | None = None) -> Trial:
+    """Fit the pose and the focus to the frames near the axis, by default on the small window."""
     window = window or data.small
-    if not refocus:
-        return _best_fit(data, setup, window)
-    if data.multiplexed:
-        return _best_focus(data, setup, window)
-    defocus_um = scan_focus(data.tile(setup, window, largest_defocus_um(setup.optics)))
-    found = _best_fit(
-        data, setup.replace(optics=setup.optics.replace(defocus_um=defocus_um)), window
-    )
-    moved_um = abs(found.setup.optics.defocus_um[0] - setup.optics.defocus_um[0])
-    if moved_um < focus_step_um(setup.optics):
-        return found
-    # Frames that hardly overlap fit at any focus, and then the stated one stands.
-    stated = _best_fit(data, setup, window)
-    return found if found.beats(stated) else stated
-
-
-def _best_focus(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
-    """Few frames fit at any focus, and a fit hardly moves it. So each is tried by prediction."""
-    best, optics = _best_fit(data, setup, window), setup.optics
-    if not best.error > GOOD_ENOUGH:
-        return best
-    scanned_um = scan_focus(data.tile(setup, window, largest_defocus_um(optics)))
-    step_um = focus_step_um(optics) / 2
-    stated_um = optics.defocus_um[0]
-    beside_um = [stated_um - step_um, stated_um + step_um] * (best.error < HOPELESS)
-    for defocus_um in [scanned_um] * (scanned_um != stated_um) + beside_um:
-        trial = _best_fit(data, setup.replace(optics=optics.replace(defocus_um=defocus_um)), window)
-        best = trial if trial.prediction.gain_over(best.prediction) > LEAST_GAIN else best
-    return best
-
-
-def _best_fit(data: CalibrationData, setup: FpmSetup, window: Window) -> Trial:
     if data.multiplexed:
         return _fit(data, setup, window, [*multiplexed.OPENING, MULTIPLEXED_POSING])
     first = _fit(data, setup, window, _FROM_SPECIMEN)

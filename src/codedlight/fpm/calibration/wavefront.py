@@ -49,7 +49,7 @@ def _across_the_field(data: CalibrationData, setup: FpmSetup) -> float | None:
             continue
         trials = []
         for start in PLAIN if found and found[-1] < 0.5 else PLAIN[::-1]:
-            trials.append(quick_fit(data, _curved(data, setup, start), window, refocus=False))
+            trials.append(quick_fit(data, _curved(data, setup, start), window))
             if not trials[-1].error > 2 * GOOD_ENOUGH:
                 break
         best = min(trials, key=lambda trial: trial.error)

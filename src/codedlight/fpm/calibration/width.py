@@ -57,7 +57,8 @@ def best_width(
     measured, estimate = tile.measured(frames), replace(estimate, widening=1.0)
 
     def residual(rival: FpmSetup) -> float:
-        own = replace(tile, grid=replace(tile.grid, setup=rival))
+        lit = tile.grid.setup.replace(leds=rival.leds)
+        own = replace(tile, grid=replace(tile.grid, setup=lit))
         predicted = own.predicted(with_expected_stray(own, estimate, frames), frames)
         return float((predicted - measured)[measured >= 0].abs().mean())
 

@@ -31,10 +31,8 @@ WINDOW_SPARE = 4
 """A window needs this many frequencies beside the pupil: its soft edge and sub-pixel shifts."""
 LEAST_SAMPLES = 16
 """A window is never resampled to fewer along a side: its noise and shading could not be told."""
-FOCUS_STEP_DEPTHS = 1.1
-"""A focus scan's trials lie this many depths of field apart. The solver bridges half of that."""
-FOCUS_STEPS_EACH_WAY = 4
-"""At NA 0.1 in green light, the scan and the solver together reach about ±250 µm."""
+FOCUS_RANGE_DEPTHS = 5
+"""The focus is looked for within so many depths of field: ±260 µm at NA 0.1 in green light."""
 STEEPEST_SINE = 0.9
 """Rays that graze the specimen travel any distance, but carry too little light to allow for."""
 
@@ -121,13 +119,9 @@ def upsampling(setup: FpmSetup) -> int:
     return max(1, ceil(2 * cycles))
 
 
-def focus_step_um(optics: Optics) -> float:
-    return FOCUS_STEP_DEPTHS * optics.depth_of_field_um
-
-
 def largest_defocus_um(optics: Optics) -> float:
-    """The largest defocus that a scan around the stated one tries."""
-    return abs(optics.defocus_um[0]) + FOCUS_STEPS_EACH_WAY * focus_step_um(optics)
+    """The largest defocus that a search around the stated one tries."""
+    return abs(optics.defocus_um[0]) + FOCUS_RANGE_DEPTHS * optics.depth_of_field_um
 
 
 def blur_radius_um(defocus_um: float, aperture: float, index: float) -> float:

@@ -109,7 +109,8 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     maps[:2, *grid.unpadded] = torch.tensordot(grid.tensor(inverse), changes, 1)
     dark = grid.direct_light(estimate)[frames] == 0
     if dark.any():
-        brightness = modes.sum_by_frame(modes.weights * near / (1 + distances / EDGE_WIDTH))[frames]
+        passed = near / (1 + distances.clip(min=0) / EDGE_WIDTH)
+        brightness = modes.sum_by_frame(modes.weights * passed)[frames]
         glow = changes[dark].sum(dim=0).clamp_(min=0).div_(float(brightness[dark].sum())).sqrt_()
         maps[2, *grid.unpadded] = glow - glow.median()
 

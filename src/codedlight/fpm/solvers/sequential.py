@@ -13,7 +13,6 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
-from codedlight.fpm.physics.sampling import FOCUS_STEPS_EACH_WAY, focus_step_um
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.refraction import with_refraction
@@ -79,23 +78,3 @@ def frames_within(tile: Tile, estimate: Estimate, na_limit: float) -> Array:
     elif np.count_nonzero(nearest <= na_limit) < FEWEST_BRIGHT:
         na_limit = max(na_limit, 1, nearest[0] * 1.05)
     return np.flatnonzero(tile.usable & (off_axis <= na_limit))
-
-
-def scan_focus(tile: Tile) -> float:
-    """The defocus in µm at which a few steps best explain the frames nearest the axis.
-
-    It finds a focus that is too far off for ``solve``. The tile's pad must hold the blur of
-    ``largest_defocus_um``.
-    """
-    initial = tile.initial
-    if not tile.usable.any():
-        return float(initial.pupil_terms[0])
-    frames, stage = frames_within(tile, initial, BRIGHT_FIELD), Stage(4)
-    if len(frames) < FEWEST_BRIGHT:
-        frames, stage = frames_within(tile, initial, INNER), Stage(8)
-    steps = np.arange(-FOCUS_STEPS_EACH_WAY, FOCUS_STEPS_EACH_WAY + 1)
-    trials_um = initial.pupil_terms[0] + steps * focus_step_um(tile.grid.setup.optics)
-    starts = (replace(initial, pupil_terms=np.r_[z, initial.pupil_terms[1:]]) for z in trials_um)
-    losses = [np.nanmean(refine(tile, start, frames, stage).residuals) for start in starts]
-    # Without a clear winner, as on a blank tile, the stated focus stands.
-    return float(trials_um[np.argmin(np.multiply(losses, 1 + 0.02 * abs(steps)))])

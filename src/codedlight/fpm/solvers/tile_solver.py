@@ -21,15 +21,16 @@ from codedlight.fpm.diagnostics.residuals import (
 from codedlight.fpm.diagnostics.verdict import Blank, TileDiagnostics
 from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import Estimate, TileGrid
-from codedlight.fpm.physics.sampling import Window, focus_step_um, largest_defocus_um, pad_samples
+from codedlight.fpm.physics.sampling import Window, pad_samples
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers import direct, multiplexed, ptychography, sequential
+from codedlight.fpm.solvers import direct, multiplexed, ptychography
 from codedlight.fpm.solvers.halves import compare_halves
 from codedlight.fpm.solvers.prediction import Prediction
 from codedlight.fpm.solvers.registration import registration_px
 from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
 from codedlight.fpm.solvers.screening import screened_tile
 from codedlight.fpm.solvers.tile import Tile, make_tile
+from codedlight.fpm.solvers.weak_object import likeliest_focus_um
 
 if TYPE_CHECKING:
     from codedlight.fpm.learned.solver import LearnedSolver
@@ -38,6 +39,8 @@ Method: TypeAlias = Literal["ptychography", "dpc", "bright-field", "dark-field"]
 
 REFOCUS_ABOVE = 0.4
 """A tile with a larger prediction error may lie at another focus than the rest."""
+BRIDGED_DEPTHS = 0.5
+"""A fit finds a focus by itself that is within so many depths of field."""
 
 
 class Fit(NamedTuple):
@@ -132,9 +135,9 @@ class TileSolver:
     def _redundant(self) -> bool:
         return is_redundant(self.setup)
 
-    def _grid(self, setup: FpmSetup, window: Window, defocus_um: float | None = None) -> TileGrid:
-        pad = pad_samples(setup, defocus_um)
-        return TileGrid(setup, window, self.frame_shape, torch.device(self.device), pad)
+    def _grid(self, setup: FpmSetup, window: Window) -> TileGrid:
+        device = torch.device(self.device)
+        return TileGrid(setup, window, self.frame_shape, device, pad_samples(setup))
 
     def _blank_fit(
         self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, blank: Blank
@@ -159,13 +162,15 @@ class TileSolver:
     def _open_in_focus(
         self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
     ) -> "_Opened":
-        """A tile that predicts badly tries the focus that a scan suggests."""
+        """A tile that predicts badly tries the focus that its spectra suggest."""
         opened = self._open(setup, window, corrected, held_out)
         if self.quality != "best" or not opened.prediction.error > REFOCUS_ABOVE:
             return opened
-        wide = self._grid(setup, window, largest_defocus_um(setup.optics))
-        defocus_um = sequential.scan_focus(screened_tile(wide, corrected))
-        if abs(defocus_um - opened.estimate.pupil_terms[0]) < focus_step_um(setup.optics) / 2:
+        defocus_um = likeliest_focus_um(opened.tile)
+        if (
+            abs(defocus_um - opened.estimate.pupil_terms[0])
+            < BRIDGED_DEPTHS * setup.optics.depth_of_field_um
+        ):
             return opened
         setup = setup.replace(optics=setup.optics.replace(defocus_um=defocus_um))
         again = self._open(setup, window, corrected, held_out)
