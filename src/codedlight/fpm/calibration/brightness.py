@@ -86,6 +86,7 @@ def find_exposures(data: CalibrationData, stated: FpmSetup) -> FpmSetup:
             if np.quantile(abs(gains), 0.9) < np.log(SETTLED if restart else EXPOSURE_JUMP):
                 break
             setup = with_brightness(setup, tile, gains, estimate.led_gains)
-    if setup is stated or not probe(data, stated).beats(probe(data, setup)):
+    # A thick specimen makes the dark field bright too, as a long exposure does.
+    if setup is stated or probe(data, setup).brighter_beats(probe(data, stated)):
         return setup
-    return stated  # A thick specimen, not the exposure, made the dark field bright.
+    return stated

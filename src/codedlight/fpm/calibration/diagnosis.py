@@ -6,7 +6,7 @@ import numpy as np
 
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.trials import DECISIVE, probe
+from codedlight.fpm.diagnostics.residuals import contradicts_patterns
 from codedlight.fpm.physics.leds import exposures, radial_na
 from codedlight.fpm.setup import FpmSetup
 
@@ -69,20 +69,6 @@ def other_values(setup: FpmSetup) -> FpmSetup:
     return setup.replace(frames=setup.frames.replace(values=other))
 
 
-def has_other_values(data: CalibrationData, fitted: FpmSetup) -> bool:
-    """Whether a scan with no dark field was saved as the other kind of values.
-
-    Such frames differ only by how contrast grows with the specimen's strength, which shows once
-    the geometry is right and the fit has converged.
-    """
-    if data.multiplexed or radial_na(fitted.leds).max() > RIM_NA * fitted.optics.numerical_aperture:
-        return False
-    stated, other = (probe(data, each, thorough=True) for each in (fitted, other_values(fitted)))
-    return (
-        other.beats(stated) and other.prediction.gain_over(stated.prediction) > np.log(DECISIVE) / 2
-    )
-
-
 def reinterpretations(stated: FpmSetup, read: FpmSetup) -> Remarks:
     """A line for each way in which the files were read otherwise than stated."""
     notes = []
@@ -100,6 +86,8 @@ def reinterpretations(stated: FpmSetup, read: FpmSetup) -> Remarks:
 
 def likely_cause(data: CalibrationData, setup: FpmSetup) -> Remarks:
     """What to tell the user when nothing explains the frames."""
+    if setup.patterns and contradicts_patterns(data.tile(setup, data.main)):
+        return Remarks(doubts=("The frames contradict their patterns, so nothing was calibrated.",))
     if setup.patterns is None and _order_correlation(data, setup) < ORDERLY:
         cause = (
             "Their brightness does not fall with the LEDs' angle, so they are probably shuffled. "

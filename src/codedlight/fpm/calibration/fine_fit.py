@@ -48,10 +48,12 @@ def _fit_sequential(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
 
 
 def _fit_multiplexed(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
-    """The same, with each LED's brightness in place of its position."""
+    """The same, with each LED's brightness in place of its position.
+
+    The outer frames stay out. They are met by the prior, which would draw the LEDs inwards.
+    """
     posing = replace(MULTIPLEXED_POSING, free=MULTIPLEXED_POSING.free | also, most_rounds=4)
-    whole = replace(posing, na_limit=np.inf, most_rounds=1)
-    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
+    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing])
     loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)
     return rigid, multiplexed.solve(tile, [loose], rigid)
 

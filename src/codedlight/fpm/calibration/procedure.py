@@ -1,6 +1,7 @@
 """Calibration from start to end: coarse search, fine fit, other causes, and further colours."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from codedlight.fpm.calibration.brightness import find_exposures
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
-    has_other_values,
     likely_cause,
     other_orders,
     other_values,
@@ -23,7 +23,7 @@ from codedlight.fpm.calibration.pose import pose_change, reoriented
 from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
+from codedlight.fpm.calibration.trials import DECISIVE, GOOD_ENOUGH, Trial, probe, quick_fit
 from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
@@ -39,21 +39,41 @@ UNSETTLED = 0.012
 """A fine fit that moved the array's distance by more than this share is run once more."""
 
 
-def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial]:
-    """The reading of the files that predicts best, and the coarse geometry under it."""
+class _Reading(NamedTuple):
+    """One way to read the files, and the best geometry so far under it."""
+
+    read: FpmSetup
+    trial: Trial
+    fit: FineFit | None = None
+
+
+def _coarse(data: CalibrationData, stated: FpmSetup) -> list[_Reading]:
+    """The order of the frames that predicts best, under each kind of values that may be right."""
     read, best = stated, search(data, stated)
     for reordered in other_orders(data, stated) if best.error > GOOD_ENOUGH else ():
         if (rival := search(data, reordered)).overturns(best):
             read, best = reordered, rival
     rival = quick_fit(data, other_values(best.setup))
     if np.isnan(best.error) and np.isnan(rival.error):
-        return read, best
+        return []
     if min(best.rank, rival.rank) > LIKELY_MISREAD:  # The geometry may be lost for that reason.
         rival = search(data, other_values(read))
-    # The rival has had more steps in the pose, and so the stated values get them too.
-    if rival.beats(best) and rival.beats(quick_fit(data, other_values(rival.setup))):
-        return other_values(read), rival
-    return read, best
+    ruled_out = best.prediction.gain_over(rival.prediction) > np.log(DECISIVE) / 2
+    return [_Reading(read, best)] + [_Reading(other_values(read), rival)] * (not ruled_out)
+
+
+def _finely(data: CalibrationData, reading: _Reading) -> _Reading:
+    fit = _refined(data, reading.trial.setup)
+    return _Reading(reading.read, probe(data, with_light(data, fit)), fit)
+
+
+def _best_reading(data: CalibrationData, readings: list[_Reading]) -> _Reading:
+    """The values differ only in how contrast grows, which may take a converged fit to show."""
+    best, *rivals = (_finely(data, reading) for reading in readings)
+    for rival in rivals:
+        clearly = rival.trial.prediction.gain_over(best.trial.prediction) > np.log(DECISIVE) / 2
+        best = rival if clearly and rival.trial.beats(best.trial) else best
+    return best
 
 
 def _refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> FineFit:
@@ -84,25 +104,18 @@ def calibrate_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
 
 def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     stated = data.setup
-    if stated.patterns and contradicts_patterns(data.tile(stated, data.main)):
-        doubt = "The frames contradict their patterns, so nothing was calibrated."
-        return stated, Remarks(doubts=(doubt,))
     too_little = "The frames show too little to calibrate from, so the setup was taken as stated."
-    if not is_redundant(stated):
+    readings = _coarse(data, stated) if is_redundant(stated) else []
+    if all(np.isnan(reading.trial.error) for reading in readings):
         return stated, Remarks((too_little,))
-    read, coarse = _coarse(data, stated)
-    if np.isnan(coarse.error):
-        return stated, Remarks((too_little,))
-    if coarse.error > TOO_FAR_OFF:
+    if not (readings := [reading for reading in readings if reading.trial.error < TOO_FAR_OFF]):
         return stated, likely_cause(data, stated)
-    fit = _refined(data, coarse.setup)
-    if has_other_values(data, fit.setup):
-        read, fit = other_values(read), _refined(data, other_values(coarse.setup))
-    best = with_proven_changes(data, read, probe(data, with_light(data, fit)))
-    if best.error > BAD_PREDICTION:
+    read, trial, fit = _best_reading(data, readings)
+    best = with_proven_changes(data, read, trial)
+    if best.error > BAD_PREDICTION or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
-    if reoriented(pose_change(read, fitted)) and is_thinner(fit):
+    if fit and reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)
 

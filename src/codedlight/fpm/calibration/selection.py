@@ -5,22 +5,18 @@ with it beats the fit without by more than chance.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import pose_change
-from codedlight.fpm.calibration.trials import DECISIVE, Trial, probe
+from codedlight.fpm.calibration.trials import LEAST_BRIGHTNESS, Trial, probe
 from codedlight.fpm.calibration.width import cut_frames
 from codedlight.fpm.physics.leds import exposures, illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
 
-LEVEL_WEIGHT = 4.0
-"""A patch whose amplitude is off by half has an error of about 1, like the null's."""
-LEAST_MOVE, LEAST_BRIGHTNESS = 0.004, 0.1
-"""Changes below this share of the aperture, or of the brightness, are not worth a test."""
+LEAST_MOVE = 0.004
+"""Changes below this share of the aperture are not worth a test."""
 
 
 def _stated_positions(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
@@ -45,6 +41,11 @@ def _stated_geometry(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     return fitted.replace(leds=stated.leds.replace(**kept), optics=optics)
 
 
+def _pose_beats(fitted: Trial, stated: Trial) -> bool:
+    """Arrays are seldom just where they are said to be, so a moved one needs less evidence."""
+    return fitted.beats(stated) or fitted.prediction.beats(stated.prediction, sigmas=1)
+
+
 def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     return fitted.replace(
         leds=fitted.leds.replace(brightness=stated.leds.brightness),
@@ -61,25 +62,11 @@ def _wider_beats(fitted: Trial, stated: Trial) -> bool:
     return fitted.prediction.gain_over(stated.prediction, cut_frames(fitted.setup)) > 0
 
 
-def _with_levels(trial: Trial) -> Prediction:
-    """A prediction's errors leave out each frame's overall level, which brightness is about."""
-    found = trial.prediction
-    return replace(found, errors=found.errors + LEVEL_WEIGHT * found.levels**2)
-
-
-def _brighter_beats(fitted: Trial, stated: Trial) -> bool:
-    """A few frames of the wrong brightness are enough, where a wrong pose spoils them all."""
-    one, other = _with_levels(fitted), _with_levels(stated)
-    changed = np.abs(one.levels - other.levels) > LEAST_BRIGHTNESS / 2
-    plainly = one.gain_over(other, changed) > np.log(DECISIVE)
-    return one.gain_over(other) > (0.0 if plainly else LEAST_GAIN)
-
-
 UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial], bool]] = {
     _stated_positions: Trial.beats,
     _stated_aperture: Trial.beats,
-    _stated_geometry: Trial.beats,
-    _stated_brightness: _brighter_beats,
+    _stated_geometry: _pose_beats,
+    _stated_brightness: Trial.brighter_beats,
     _stated_width: _wider_beats,
 }
 """How each kind of change is taken back, and what it must do to stay."""

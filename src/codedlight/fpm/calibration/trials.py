@@ -14,7 +14,7 @@ from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import Prediction
+from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.sequential import (
     BRIGHT_FIELD,
@@ -31,6 +31,10 @@ HOPELESS = 0.9
 """A fit that leaves this error has nothing to build on."""
 DECISIVE = 1.4
 """A setup that differs grossly from the stated one must predict this many times better."""
+LEVEL_WEIGHT = 4.0
+"""A patch whose amplitude is off by half has an error of about 1, like the null's."""
+LEAST_BRIGHTNESS = 0.1
+"""A change of brightness by less than this share is not worth a test."""
 EDGE_PX = 1.5
 """LEDs this near the pupil's edge may be on either side of it."""
 MOST_INNER = 36
@@ -64,11 +68,6 @@ _PROBE = [
     replace(WITH_EDGE, evaluations=16, free=Free.PUPIL, na_limit=MIDDLE, stray=0.1),
 ]
 """Leaves the LEDs and their brightness as the setup has them."""
-_THOROUGH = [
-    *CLEAR_OF_EDGE,
-    WITH_EDGE,
-    replace(_POSING, evaluations=40, free=Free.PUPIL | Free.FRAME_GAINS),
-]
 _MULTIPLEXED_PROBE = [*multiplexed.OPENING, replace(multiplexed.OPENING[0], stray=0.1)]
 
 
@@ -98,6 +97,16 @@ class Trial:
         plainly = self.rank * DECISIVE**2 < other.error - GOOD_ENOUGH / 2
         return plainly or self.prediction.beats(other.prediction)
 
+    def brighter_beats(self, other: "Trial") -> bool:
+        """For a change of brightness, where a few frames are enough and their levels count too."""
+        own, others = (
+            replace(found, errors=found.errors + LEVEL_WEIGHT * found.levels**2)
+            for found in (self.prediction, other.prediction)
+        )
+        changed = np.abs(own.levels - others.levels) > LEAST_BRIGHTNESS / 2
+        plainly = own.gain_over(others, changed) > np.log(DECISIVE)
+        return own.gain_over(others) > (0.0 if plainly else LEAST_GAIN)
+
 
 def _thinned(tile: Tile) -> Tile:
     """Where the LEDs lie close together, an even share of the frames is enough for a trial."""
@@ -117,9 +126,9 @@ def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Predictio
     return estimate, replace(found, errors=errors, signals=signals)
 
 
-def probe(data: CalibrationData, setup: FpmSetup, thorough: bool = False) -> Trial:
-    """The setup just as it is, on the main window. A ``thorough`` one fits the brightness too."""
-    plan = _MULTIPLEXED_PROBE if data.multiplexed else _THOROUGH if thorough else _PROBE
+def probe(data: CalibrationData, setup: FpmSetup) -> Trial:
+    """The setup just as it is, on the main window."""
+    plan = _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
     return Trial(setup, _put_to_test(data.tile(setup, data.main), plan)[1])
 
 

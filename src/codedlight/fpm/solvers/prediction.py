@@ -86,12 +86,12 @@ class Prediction:
         gains = self._gains(other, among)
         return float(gains.mean()) if len(gains) else 0.0
 
-    def beats(self, other: "Prediction", among: Array | bool = True) -> bool:
+    def beats(self, other: "Prediction", sigmas: float = CHANCE_SIGMAS) -> bool:
         """Whether its errors are lower than the other's, frame by frame, by more than chance."""
-        gains = self._gains(other, among)
+        gains = self._gains(other)
         if len(gains) < 3:
             return False
-        chance = CHANCE_SIGMAS * gains.std(ddof=1) / len(gains) ** 0.5
+        chance = sigmas * gains.std(ddof=1) / len(gains) ** 0.5
         return bool(gains.mean() > max(chance, LEAST_GAIN))
 
 
