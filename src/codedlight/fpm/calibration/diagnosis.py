@@ -63,12 +63,6 @@ def other_orders(data: CalibrationData, setup: FpmSetup) -> Iterator[FpmSetup]:
             yield reordered
 
 
-def other_values(setup: FpmSetup) -> FpmSetup:
-    """The setup with amplitudes for intensities, or the reverse."""
-    other = "amplitude" if setup.frames.values == "intensity" else "intensity"
-    return setup.replace(frames=setup.frames.replace(values=other))
-
-
 def reinterpretations(stated: FpmSetup, read: FpmSetup) -> Remarks:
     """A line for each way in which the files were read otherwise than stated."""
     notes = []

@@ -14,7 +14,6 @@ from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
     likely_cause,
     other_orders,
-    other_values,
     reinterpretations,
     unexpected_bright_field,
 )
@@ -23,57 +22,67 @@ from codedlight.fpm.calibration.pose import pose_change, reoriented
 from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
-from codedlight.fpm.calibration.trials import DECISIVE, GOOD_ENOUGH, Trial, probe, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
+from codedlight.fpm.calibration.values import other_values, values_by_noise
 from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.instrument import Free
+from codedlight.fpm.solvers.prediction import LEAST_GAIN
 
 TOO_FAR_OFF = 0.85
 """A search that leaves this prediction error is not worth a fine fit."""
 LIKELY_MISREAD = 0.6
 """If the best geometry leaves this error, it is searched for again with the other values."""
+CLEAR_LEAD, FAR_AHEAD = 0.17, 0.7
+"""Logarithms of the ratio of two prediction errors. The first is more than fits differ by chance,
+and the second more than a fit that has not converged can account for."""
 UNSETTLED = 0.012
 """A fine fit that moved the array's distance by more than this share is run once more."""
 
 
-class _Reading(NamedTuple):
-    """One way to read the files, and the best geometry so far under it."""
+class _Outcome(NamedTuple):
+    """One way to read the files, the fine fit under it, and the test of that fit's setup."""
 
     read: FpmSetup
+    fit: FineFit
     trial: Trial
-    fit: FineFit | None = None
 
 
-def _coarse(data: CalibrationData, stated: FpmSetup) -> list[_Reading]:
-    """The order of the frames that predicts best, under each kind of values that may be right."""
+def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial, Trial]:
+    """The order that predicts best, and its geometry with the stated values and the other kind."""
     read, best = stated, search(data, stated)
     for reordered in other_orders(data, stated) if best.error > GOOD_ENOUGH else ():
         if (rival := search(data, reordered)).overturns(best):
             read, best = reordered, rival
     rival = quick_fit(data, other_values(best.setup))
-    if np.isnan(best.error) and np.isnan(rival.error):
-        return []
-    if min(best.rank, rival.rank) > LIKELY_MISREAD:  # The geometry may be lost for that reason.
+    seen = np.isfinite([best.error, rival.error]).any()
+    if seen and min(best.rank, rival.rank) > LIKELY_MISREAD:  # The values may hide the geometry.
         rival = search(data, other_values(read))
-    ruled_out = best.prediction.gain_over(rival.prediction) > np.log(DECISIVE) / 2
-    return [_Reading(read, best)] + [_Reading(other_values(read), rival)] * (not ruled_out)
+    return read, best, rival
 
 
-def _finely(data: CalibrationData, reading: _Reading) -> _Reading:
-    fit = _refined(data, reading.trial.setup)
-    return _Reading(reading.read, probe(data, with_light(data, fit)), fit)
+def _outcome(data: CalibrationData, read: FpmSetup, coarse: FpmSetup) -> _Outcome:
+    fit = _refined(data, coarse)
+    return _Outcome(read, fit, probe(data, with_light(data, fit)))
 
 
-def _best_reading(data: CalibrationData, readings: list[_Reading]) -> _Reading:
-    """The values differ only in how contrast grows, which may take a converged fit to show."""
-    best, *rivals = (_finely(data, reading) for reading in readings)
-    for rival in rivals:
-        clearly = rival.trial.prediction.gain_over(best.trial.prediction) > np.log(DECISIVE) / 2
-        best = rival if clearly and rival.trial.beats(best.trial) else best
-    return best
+def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Trial) -> _Outcome:
+    """Unless one kind is far ahead, it takes a fine fit of each to tell, or even their noise."""
+    lead = coarse.prediction.gain_over(other.prediction)
+    if not coarse.error < TOO_FAR_OFF:
+        return _outcome(data, other_values(read), other.setup)
+    stated = _outcome(data, read, coarse.setup)
+    if lead > (FAR_AHEAD if stated.trial.error > GOOD_ENOUGH else CLEAR_LEAD):
+        return stated
+    rival = _outcome(data, other_values(read), other.setup)
+    gain = rival.trial.prediction.gain_over(stated.trial.prediction)
+    if gain > CLEAR_LEAD and rival.trial.beats(stated.trial):
+        return rival
+    by_noise = {values_by_noise(each.fit) for each in (stated, rival)} - {None}
+    return rival if gain > -LEAST_GAIN and by_noise == {rival.read.frames.values} else stated
 
 
 def _refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> FineFit:
@@ -105,17 +114,19 @@ def calibrate_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
 def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     stated = data.setup
     too_little = "The frames show too little to calibrate from, so the setup was taken as stated."
-    readings = _coarse(data, stated) if is_redundant(stated) else []
-    if all(np.isnan(reading.trial.error) for reading in readings):
+    if not is_redundant(stated):
         return stated, Remarks((too_little,))
-    if not (readings := [reading for reading in readings if reading.trial.error < TOO_FAR_OFF]):
+    read, *trials = _coarse(data, stated)
+    if all(np.isnan(trial.error) for trial in trials):
+        return stated, Remarks((too_little,))
+    if not any(trial.error < TOO_FAR_OFF for trial in trials):
         return stated, likely_cause(data, stated)
-    read, trial, fit = _best_reading(data, readings)
+    read, fit, trial = _best_values(data, read, *trials)
     best = with_proven_changes(data, read, trial)
     if best.error > BAD_PREDICTION or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
-    if fit and reoriented(pose_change(read, fitted)) and is_thinner(fit):
+    if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)
 

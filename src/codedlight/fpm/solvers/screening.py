@@ -9,7 +9,8 @@ from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.solvers.tile import Tile, make_tile, on_model_grid
 
 NEIGHBOURS, DROPPED_SHARE = 4, 0.15
-"""A frame was dropped if its signal is below this share of that of so many nearest LEDs."""
+"""A frame was dropped if its signal is below this share of that of so many LEDs nearby. Those
+at its own angle count as nearer."""
 
 
 def screened_tile(grid: TileGrid, corrected: CorrectedFrames) -> Tile:
@@ -29,9 +30,12 @@ def dropped_frames(grid: TileGrid, frames: Tensor) -> Array:
         return np.asarray(dropped | (signals < 1e-4 * np.median(signals)))
     signals, brightness = signals[single], brightness[single]
     na = grid.stated.na[single_leds[single]]
-    noise = np.quantile(signals, 0.2)
-    nearest = np.linalg.norm(na[:, None] - na, axis=2).argsort(axis=1)[:, 1 : NEIGHBOURS + 1]
+    angles = np.hypot(*na.T)
+    distances = np.linalg.norm(na[:, None] - na, axis=2) + abs(angles[:, None] - angles)
+    nearest = distances.argsort(axis=1)[:, 1 : NEIGHBOURS + 1]
     around = np.sort((signals / brightness)[nearest], axis=1)[:, 1] * brightness  # One may be dead.
-    faint = (signals < 2 * noise) & (signals < DROPPED_SHARE * around)
-    dropped[single] = faint & (around > 4 * noise)
+    # Where most frames are bright field, only the faintest of all can show the camera's noise.
+    noises = np.quantile(signals, [0, 0.2])[:, None]
+    silent = ((signals < 2 * noises) & (around > 4 * noises)).any(axis=0)
+    dropped[single] = silent & (signals < DROPPED_SHARE * around)
     return np.asarray(dropped)

@@ -35,7 +35,7 @@ THINNER = 500.0
 BLANK_SHARE, STAIN_CONTRAST, STAIN_SAMPLES = 0.15, 0.008, 3
 """A tile has blank glass if in this share of it the amplitude varies by less than this contrast,
 within so many samples of the coarse grid."""
-STAINED_WEIGHT = 0.15
+STAINED_WEIGHT = 0.35
 """The prior's weight in a tile without any."""
 PAD_WEIGHT = 0.1
 """The prior's weight in the pad, where opposite edges of the tile must meet."""
