@@ -32,7 +32,7 @@ def _order_correlation(data: CalibrationData, setup: FpmSetup) -> float:
 
 
 def unexpected_bright_field(data: CalibrationData, setup: FpmSetup) -> Remarks:
-    """A doubt if most bright-field frames are of LEDs that the setup puts outside the aperture.
+    """A doubt if several bright-field frames are of LEDs that the setup puts outside the aperture.
 
     A fit cannot tell, since it leaves such frames out and explains the rest.
     """
@@ -42,7 +42,7 @@ def unexpected_bright_field(data: CalibrationData, setup: FpmSetup) -> Remarks:
     rates = signals / exposures(setup)
     bright = (rates > FALSELY_BRIGHT * rates.max()) & (deviations < SPECKLE_CONTRAST * signals)
     outside = radial_na(setup.leds) > RIM_NA * setup.optics.numerical_aperture
-    if (bright & outside).sum() <= (bright & ~outside).sum():
+    if (bright & outside).sum() <= min((bright & ~outside).sum(), 1):
         return Remarks()
     doubt = (
         f"Of the {bright.sum()} frames that look bright field, the setup puts the LEDs of "

@@ -75,13 +75,14 @@ def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Tr
     if not coarse.error < TOO_FAR_OFF:
         return _outcome(data, other_values(read), other.setup)
     stated = _outcome(data, read, coarse.setup)
-    if lead > (FAR_AHEAD if stated.trial.error > GOOD_ENOUGH else CLEAR_LEAD):
+    noise = values_by_noise(stated.fit)
+    if lead > {read.frames.values: -LEAST_GAIN, None: CLEAR_LEAD}.get(noise, FAR_AHEAD):
         return stated
     rival = _outcome(data, other_values(read), other.setup)
     gain = rival.trial.prediction.gain_over(stated.trial.prediction)
     if gain > CLEAR_LEAD and rival.trial.beats(stated.trial):
         return rival
-    by_noise = {values_by_noise(each.fit) for each in (stated, rival)} - {None}
+    by_noise = {noise, values_by_noise(rival.fit)} - {None}
     return rival if gain > -LEAST_GAIN and by_noise == {rival.read.frames.values} else stated
 
 

@@ -13,12 +13,10 @@ may have the opposite sign. All yield where the frames speak. The prior is our o
 
 from dataclasses import replace
 from math import pi
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from codedlight.fpm.physics.forward import phasor, radial_frequency, resized
 from codedlight.fpm.physics.grid import Estimate, TileGrid
@@ -32,11 +30,6 @@ GLASS, GLASS_RAD = 15.0, 0.07
 """G and g."""
 THINNER = 500.0
 """B."""
-BLANK_SHARE, STAIN_CONTRAST, STAIN_SAMPLES = 0.15, 0.008, 3
-"""A tile has blank glass if in this share of it the amplitude varies by less than this contrast,
-within so many samples of the coarse grid."""
-STAINED_WEIGHT = 0.35
-"""The prior's weight in a tile without any."""
 PAD_WEIGHT = 0.1
 """The prior's weight in the pad, where opposite edges of the tile must meet."""
 OPAQUE = 0.15
@@ -93,26 +86,11 @@ def _blur(frequencies: Tensor) -> Tensor:
     return torch.exp(-((frequencies / (BLUR * SLOW_BAND)) ** 2) / 2)
 
 
-def _blankness(amplitude: Tensor) -> float:
-    """From 1 for a tile with some blank glass, to ``STAINED_WEIGHT`` for one that is all stain."""
-    moments = torch.stack([amplitude, amplitude**2])
-    mean, square = avg_pool2d(moments, min(STAIN_SAMPLES, *amplitude.shape), 1)
-    contrast = float((square - mean**2).quantile(BLANK_SHARE).clamp(min=0)) / STAIN_CONTRAST**2
-    return STAINED_WEIGHT + (1 - STAINED_WEIGHT) / (1 + contrast**2)
+def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
+    """φ before its level is removed, on the coarse grid, and the ripples brought up to date.
 
-
-class Unwrapped(NamedTuple):
-    """The specimen at low resolution."""
-
-    phase: Tensor
-    """φ before its level is removed, on the coarse grid."""
-    ripples: Tensor
-    """``Estimate.slow_phase``, brought up to date."""
-    amplitude: Tensor
-
-
-def unwrapped(grid: TileGrid, estimate: Estimate) -> Unwrapped:
-    """``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps."""
+    ``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps.
+    """
     basis, shape = Ripples(grid), estimate.spectrum.shape
     ripples = estimate.slow_phase
     ripples = torch.zeros_like(basis.frequencies) if ripples is None else ripples
@@ -124,7 +102,7 @@ def unwrapped(grid: TileGrid, estimate: Estimate) -> Unwrapped:
     light = field.abs().square()
     rest = field.angle() * light / (light + OPAQUE**2)
     phase = basis.image(ripples * _blur(basis.frequencies), basis.coarse_shape) + rest
-    return Unwrapped(phase, ripples + basis.adjoint(rest) / rest.numel(), light.sqrt())
+    return phase, ripples + basis.adjoint(rest) / rest.numel()
 
 
 def slowest(basis: Ripples, ripples: Tensor) -> Tensor:
@@ -146,7 +124,7 @@ class SlowPhaseSteps:
     def __init__(self, grid: TileGrid, start: Estimate, hessian: Hessian) -> None:
         self.basis, self.shape = Ripples(grid), start.spectrum.shape
         frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
-        self.phase, self.start, amplitude = unwrapped(grid, start)
+        self.phase, self.start = unwrapped(grid, start)
         self.inside = inside = grid.unpadded_on(coarse)
         known = grid.setup.leds.wavefront_curvature is not None
         self.curvature = start.wavefront_curvature
@@ -158,8 +136,7 @@ class SlowPhaseSteps:
             self.curvature += share
         self.phase -= glass_level(self.phase[inside])
         self.skew = _skew(self.phase[inside])
-        self.blur = _blur(frequencies)
-        cells = float(grid.pupil_radii_px.prod()) * _blankness(amplitude[inside])
+        self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
         self.weights = torch.full_like(self.phase, PAD_WEIGHT)
         self.weights[inside] = 1
         self.weights *= cells / self.weights.numel()
