@@ -80,7 +80,7 @@ def compare_halves(tile: Tile, estimate: Estimate) -> SlowPhase | None:
     halves, basis = _halves(tile, estimate), Ripples(tile.grid)
     if len(halves[1]) < 2:
         return None
-    whole = unwrapped(tile.grid, estimate)[1]
+    whole = unwrapped(tile.grid, estimate).ripples
     stray = estimate.stray
     if stray is not None:  # Whether an LED on the edge is lit is no part of the test.
         grid = tile.grid

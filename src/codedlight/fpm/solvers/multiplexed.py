@@ -56,13 +56,10 @@ BRIGHT_OFFSET, DARK_OFFSET = 0.01, 0.1
 
 # Gains stay fixed here: total variation would gladly flatten the specimen and raise them.
 _USUAL = Free.LOW_ORDER_PUPIL | Free.BACKGROUNDS
-OPENING = [
-    Stage(14, _USUAL, na_limit=INNER, slow_phase=True, stray=0.03, tv_weight=0.7, settled_rad=0.15)
-]
+_FIRST = Stage(14, _USUAL, INNER, slow_phase=True, stray=0.03, tv_weight=0.7, settled_rad=0.15)
+OPENING = [replace(_FIRST, glass=False)]
 """The stages after which a fit is judged by ``prediction``."""
-_SLOW = replace(
-    OPENING[0], evaluations=20, stray=0.1, least_rounds=0, most_rounds=4, settled_rad=0.05
-)
+_SLOW = replace(_FIRST, evaluations=20, stray=0.1, least_rounds=0, most_rounds=4, settled_rad=0.05)
 _ALL = Stage(8, _USUAL, tv_weight=1)
 _LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, tv_weight=1.6)
 CLOSING: dict[Quality, list[Stage]] = {

@@ -64,6 +64,8 @@ class Stage:
     edge_px: float = 0.0
     """Leave out LEDs this near the pupil's edge, whose frames swing with the least misplacement."""
     slow_phase: bool = False
+    glass: bool = True
+    """Draw the slow phase to the glass's level. That can trap a thin cell that has yet to rise."""
     stray: float = 0.0
     """Fit the stray field, with this share of its prior variance. With 0 it stays as it is."""
     wiener: bool = False
@@ -115,7 +117,7 @@ class _Objective:
 
         system = self.system = grid.system(start, modes)
         hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
-        self.slow = SlowPhaseSteps(grid, start, hessian) if stage.slow_phase else None
+        self.slow = SlowPhaseSteps(grid, start, hessian, stage.glass) if stage.slow_phase else None
         self.detail = self.slow.detail if self.slow else start.spectrum
         factories = [Wiener, *regularisers] if stage.wiener else regularisers
         self.regularisers = [make(self.detail, hessian) for make in factories]

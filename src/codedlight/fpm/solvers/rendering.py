@@ -146,7 +146,7 @@ def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:
 
     It tells the whole turns that the complex image cannot hold.
     """
-    phase = unwrapped(tile.grid, estimate)[0]
+    phase = unwrapped(tile.grid, estimate).phase
     phase -= glass_level(phase[tile.grid.unpadded_on(phase.shape)])
     return _interpolated(tile.grid, phase[None], zoom)[0].half().cpu().numpy()
 

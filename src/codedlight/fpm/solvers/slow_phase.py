@@ -7,16 +7,19 @@ spectrum take hundreds of iterations over a cell's thickness. ψ lets the solver
 pace. φ is the unwrapped phase at low resolution, over the level of the bare glass, and r counts
 squares of the side λ / NA. The three terms say that most of a slide is flat, that glass is at one
 level, and that specimens are thicker than their medium. The first two level off, so they pull on
-clouds and hardly on cells. B counts by the phase's skew and changes sides with it, since the setup
+clouds and hardly on cells. G counts only where the amplitude shows some blank glass.
+B counts by the phase's skew and changes sides with it, since the setup
 may have the opposite sign. All yield where the frames speak. The prior is our own.
 """
 
 from dataclasses import replace
 from math import pi
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from codedlight.fpm.physics.forward import phasor, radial_frequency, resized
 from codedlight.fpm.physics.grid import Estimate, TileGrid
@@ -30,6 +33,9 @@ GLASS, GLASS_RAD = 15.0, 0.07
 """G and g."""
 THINNER = 500.0
 """B."""
+BLANK_SHARE, STAIN_CONTRAST, STAIN_SAMPLES = 0.15, 0.008, 3
+"""A tile has blank glass if in this share of it the amplitude varies by less than this contrast,
+within so many samples of the coarse grid."""
 PAD_WEIGHT = 0.1
 """The prior's weight in the pad, where opposite edges of the tile must meet."""
 OPAQUE = 0.15
@@ -86,11 +92,26 @@ def _blur(frequencies: Tensor) -> Tensor:
     return torch.exp(-((frequencies / (BLUR * SLOW_BAND)) ** 2) / 2)
 
 
-def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
-    """φ before its level is removed, on the coarse grid, and the ripples brought up to date.
+def _blankness(amplitude: Tensor) -> float:
+    """From 1 for a tile with some blank glass, to 0 for one that is stained all over."""
+    moments = torch.stack([amplitude, amplitude**2])
+    mean, square = avg_pool2d(moments, min(STAIN_SAMPLES, *amplitude.shape), 1)
+    variance = float((square - mean**2).quantile(BLANK_SHARE).clamp(min=0))
+    return 1 / (1 + (variance / STAIN_CONTRAST**2) ** 2)
 
-    ``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps.
-    """
+
+class Unwrapped(NamedTuple):
+    """The specimen at low resolution."""
+
+    phase: Tensor
+    """φ before its level is removed, on the coarse grid."""
+    ripples: Tensor
+    """``Estimate.slow_phase``, brought up to date."""
+    amplitude: Tensor
+
+
+def unwrapped(grid: TileGrid, estimate: Estimate) -> Unwrapped:
+    """``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps."""
     basis, shape = Ripples(grid), estimate.spectrum.shape
     ripples = estimate.slow_phase
     ripples = torch.zeros_like(basis.frequencies) if ripples is None else ripples
@@ -102,7 +123,7 @@ def unwrapped(grid: TileGrid, estimate: Estimate) -> tuple[Tensor, Tensor]:
     light = field.abs().square()
     rest = field.angle() * light / (light + OPAQUE**2)
     phase = basis.image(ripples * _blur(basis.frequencies), basis.coarse_shape) + rest
-    return phase, ripples + basis.adjoint(rest) / rest.numel()
+    return Unwrapped(phase, ripples + basis.adjoint(rest) / rest.numel(), light.sqrt())
 
 
 def slowest(basis: Ripples, ripples: Tensor) -> Tensor:
@@ -119,12 +140,15 @@ def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimat
 
 
 class SlowPhaseSteps:
-    """Scaled steps in ψ's ripples, and last one in the wavefront's curvature if it is unknown."""
+    """Scaled steps in ψ's ripples, and last one in the wavefront's curvature if it is unknown.
 
-    def __init__(self, grid: TileGrid, start: Estimate, hessian: Hessian) -> None:
+    Without ``glass``, G is zero.
+    """
+
+    def __init__(self, grid: TileGrid, start: Estimate, hessian: Hessian, glass: bool) -> None:
         self.basis, self.shape = Ripples(grid), start.spectrum.shape
         frequencies, coarse = self.basis.frequencies, self.basis.coarse_shape
-        self.phase, self.start = unwrapped(grid, start)
+        self.phase, self.start, amplitude = unwrapped(grid, start)
         self.inside = inside = grid.unpadded_on(coarse)
         known = grid.setup.leds.wavefront_curvature is not None
         self.curvature = start.wavefront_curvature
@@ -137,12 +161,13 @@ class SlowPhaseSteps:
         self.phase -= glass_level(self.phase[inside])
         self.skew = _skew(self.phase[inside])
         self.blur, cells = _blur(frequencies), float(grid.pupil_radii_px.prod())
+        self.glass = GLASS * glass * _blankness(amplitude[inside])
         self.weights = torch.full_like(self.phase, PAD_WEIGHT)
         self.weights[inside] = 1
         self.weights *= cells / self.weights.numel()
         self.samples_a_cell = (coarse / grid.pupil_radii_px).tolist()
 
-        prior = FLATNESS / LEAST_SLOPE * (2 * pi * frequencies) ** 2 + 2 * GLASS / GLASS_RAD**2
+        prior = FLATNESS / LEAST_SLOPE * (2 * pi * frequencies) ** 2 + 2 * self.glass / GLASS_RAD**2
         prior = PRIOR_CURVATURE_SHARE * cells * (prior + THINNER) * self.blur**2
         quick = frequencies**2 / (frequencies**2 + SLOWEST**2)
         shares = quick + (1 - quick) * SLOWEST_CURVATURE_SHARE
@@ -174,10 +199,10 @@ class SlowPhaseSteps:
         below = phase.clamp(max=0) if self.skew > 0 else phase.clamp(min=0)
         thinner, well = THINNER * self.skew**2, GLASS_RAD**2 / (phase**2 + GLASS_RAD**2)
         loss = FLATNESS * STEEP_SLOPE * (slope / STEEP_SLOPE).log1p()
-        loss += thinner / 2 * below**2 - GLASS * well
+        loss += thinner / 2 * below**2 - self.glass * well
         pull = self.weights * FLATNESS / (slope * (1 + slope / STEEP_SLOPE))
         down, across = down * pull * per_y, across * pull * per_x
-        gradient = self.weights * (thinner * below + 2 * GLASS / GLASS_RAD**2 * phase * well**2)
+        gradient = self.weights * (thinner * below + 2 * self.glass / GLASS_RAD**2 * phase * well**2)
         gradient += down.roll(1, 0) - down + across.roll(1, 1) - across
         total = (loss * self.weights).sum(dtype=torch.float32)
         return float(total), self.basis.adjoint(gradient) * self.blur
