@@ -70,7 +70,7 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
     if fitted.optics.numerical_aperture != stated.optics.numerical_aperture:
         notes.append(f"The objective's aperture measures {fitted.optics.numerical_aperture:.4f}.")
     if leds.size_mm != stated.leds.size_mm:
-        notes.append(f"The LEDs are about {leds.size_mm:g} mm wide.")
+        notes.append(f"The LEDs act as if they were {leds.size_mm:g} mm wide.")
     if leds.wavefront_curvature == 0 != stated.leds.wavefront_curvature:
         notes.append("The light arrives as plane waves.")
     elif leds.wavefront_curvature not in (stated.leds.wavefront_curvature, 1):

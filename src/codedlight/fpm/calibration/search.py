@@ -29,9 +29,8 @@ def _same_start(one: FpmSetup, other: FpmSetup) -> bool:
     old, new = (illumination_na(setup.leds) @ [1, 1j] / aperture for setup in (one, other))
     moves = abs(new - old) / abs(old).clip(min=1)
     refocus_um = abs(one.optics.defocus_um[0] - other.optics.defocus_um[0])
-    return bool(
-        moves.mean() < SAME_PLACE and refocus_um < SAME_FOCUS * one.optics.depth_of_field_um
-    )
+    refocus = refocus_um / one.optics.depth_of_field_um
+    return bool(moves.mean() < SAME_PLACE and refocus < SAME_FOCUS)
 
 
 @dataclass

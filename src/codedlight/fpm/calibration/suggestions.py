@@ -1,5 +1,6 @@
 """Setups that the bright-field frames' spectra suggest, by ``solvers.weak_object``."""
 
+from collections.abc import Iterable
 from itertools import product
 from math import pi
 from typing import NamedTuple
@@ -43,6 +44,10 @@ class _Guess(NamedTuple):
     score: float
     instrument: Array
     mirrored: bool
+
+
+def _ranked(guesses: Iterable[_Guess]) -> list[_Guess]:
+    return sorted(guesses, key=lambda guess: -guess.score)
 
 
 def _varied(instrument: Array, columns: list[int], values: Array) -> Array:
@@ -108,7 +113,7 @@ class Suggestions:
         return setup.replace(leds=leds, optics=optics)
 
     def nearby(self) -> list[FpmSetup]:
-        """The likeliest for an array that is about as stated, at any focus. None from blank frames."""
+        """The likeliest for an array about as stated, at any focus. Blank frames give none."""
         if not self._likelihood.informative:
             return []
         start = self._shifted(self._focused(self._likelihood.stated, False))
@@ -125,22 +130,19 @@ class Suggestions:
         ]
         as_stated = turned.pop(len(ROTATIONS) // 2)
         guesses = []
-        for guess in [as_stated, *sorted(turned, key=lambda g: -g.score)[:MOST_TURNED]]:
+        for guess in [as_stated, *_ranked(turned)[:MOST_TURNED]]:
             starts = _varied(guess.instrument, [LOG_SCALE], LOG_SCALES[:, None])
             starts[:, DEFOCUS] /= np.exp(LOG_SCALES)
             scaled = (guess._replace(instrument=self._centred(s, guess.mirrored)) for s in starts)
-            best = max(map(self._shifted, scaled), key=lambda g: g.score)
+            best = _ranked(map(self._shifted, scaled))[0]
             guesses.append(self._focused(best.instrument, best.mirrored))
-        guesses = sorted(guesses, key=lambda g: -g.score)[:MOST_SUGGESTED]
-        return [
-            self._as_setup(g) for g in sorted(map(self._climbed, guesses), key=lambda g: -g.score)
-        ]
+        guesses = _ranked(guesses)[:MOST_SUGGESTED]
+        return list(map(self._as_setup, _ranked(map(self._climbed, guesses))))
 
     def _centred(self, instrument: Array, mirrored: bool) -> Array:
         """Shifted so that the bright frames' LEDs lie around the axis, if they were lit singly."""
-        middle = self._likelihood.directions(instrument[None], mirrored)[
-            0, self._likelihood.lit
-        ].mean()
+        spots = self._likelihood.directions(instrument[None], mirrored)[0]
+        middle = spots[self._likelihood.lit].mean()
         centred = instrument.copy()
         centred[[SHIFT_X, SHIFT_Y]] -= middle.real, middle.imag
         centred[[SHIFT_X, SHIFT_Y]] *= not self._data.multiplexed

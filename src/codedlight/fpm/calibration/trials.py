@@ -14,7 +14,7 @@ from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
+from codedlight.fpm.solvers.prediction import DECISIVE, LEAST_GAIN, Prediction
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.sequential import (
     BRIGHT_FIELD,
@@ -29,8 +29,6 @@ GOOD_ENOUGH = 0.15
 """With a prediction error this small, no other arrangement of the LEDs is worth trying."""
 HOPELESS = 0.9
 """A fit that leaves this error has nothing to build on."""
-DECISIVE = 1.4
-"""A setup that differs grossly from the stated one must predict this many times better."""
 LEVEL_WEIGHT = 4.0
 """A patch whose amplitude is off by half has an error of about 1, like the null's."""
 LEAST_BRIGHTNESS = 0.1

@@ -31,8 +31,8 @@ WINDOW_SPARE = 4
 """A window needs this many frequencies beside the pupil: its soft edge and sub-pixel shifts."""
 LEAST_SAMPLES = 16
 """A window is never resampled to fewer along a side: its noise and shading could not be told."""
-FOCUS_RANGE_DEPTHS = 5
-"""The focus is looked for within so many depths of field: ±260 µm at NA 0.1 in green light."""
+FOCUS_RANGE_DEPTHS = 7
+"""The focus is looked for within so many depths of field: ±360 µm at NA 0.1 in green light."""
 STEEPEST_SINE = 0.9
 """Rays that graze the specimen travel any distance, but carry too little light to allow for."""
 

@@ -49,6 +49,8 @@ MOST_FRAMES = 48
 """So many frames, of twice as many that are brightest, are enough to judge by."""
 CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
 """A rival wins if its errors are lower by so many standard errors, and by this share."""
+DECISIVE = 1.4
+"""A rival that differs grossly from the usual choice must predict this many times better."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ WITH_EDGE = Stage(
 """The stray field is held tight at first, so that the specimen gets the frames' slow changes."""
 OPENING = [*CLEAR_OF_EDGE, replace(WITH_EDGE, evaluations=11, settled_rad=0.15)]
 """The stages after which a fit is judged by ``prediction``."""
+PATIENT_OPENING = [
+    *(replace(stage, evaluations=10, slow_phase=True) for stage in CLEAR_OF_EDGE),
+    OPENING[-1],
+]
+"""Out of focus, a thick cell looks like an absorber at first, and a hasty start keeps it so. This
+one lets its phase rise from the first step. Dust would rise too, so it is only a second try."""
 _SLOW = replace(WITH_EDGE, evaluations=16, free=_LOW | Free.SHIFT, stray=0.1, most_rounds=4)
 _LAST = replace(
     WITH_EDGE,

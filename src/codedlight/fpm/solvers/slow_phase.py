@@ -111,7 +111,7 @@ class Unwrapped(NamedTuple):
 
 
 def unwrapped(grid: TileGrid, estimate: Estimate) -> Unwrapped:
-    """``Estimate.slow_phase`` is within half a turn of the spectrum's phase, so the rest never wraps."""
+    """``Estimate.slow_phase`` is within half a turn of the phase, so the rest never wraps."""
     basis, shape = Ripples(grid), estimate.spectrum.shape
     ripples = estimate.slow_phase
     ripples = torch.zeros_like(basis.frequencies) if ripples is None else ripples
@@ -202,7 +202,9 @@ class SlowPhaseSteps:
         loss += thinner / 2 * below**2 - self.glass * well
         pull = self.weights * FLATNESS / (slope * (1 + slope / STEEP_SLOPE))
         down, across = down * pull * per_y, across * pull * per_x
-        gradient = self.weights * (thinner * below + 2 * self.glass / GLASS_RAD**2 * phase * well**2)
+        gradient = self.weights * (
+            thinner * below + 2 * self.glass / GLASS_RAD**2 * phase * well**2
+        )
         gradient += down.roll(1, 0) - down + across.roll(1, 1) - across
         total = (loss * self.weights).sum(dtype=torch.float32)
         return float(total), self.basis.adjoint(gradient) * self.blur

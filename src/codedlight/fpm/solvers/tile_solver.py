@@ -23,24 +23,17 @@ from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.sampling import Window, pad_samples
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers import direct, multiplexed, ptychography
+from codedlight.fpm.solvers import direct, opening, ptychography
 from codedlight.fpm.solvers.halves import compare_halves
-from codedlight.fpm.solvers.prediction import Prediction
 from codedlight.fpm.solvers.registration import registration_px
 from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
 from codedlight.fpm.solvers.screening import screened_tile
 from codedlight.fpm.solvers.tile import Tile, make_tile
-from codedlight.fpm.solvers.weak_object import likeliest_focus_um
 
 if TYPE_CHECKING:
     from codedlight.fpm.learned.solver import LearnedSolver
 
 Method: TypeAlias = Literal["ptychography", "dpc", "bright-field", "dark-field"]
-
-REFOCUS_ABOVE = 0.4
-"""A tile with a larger prediction error may lie at another focus than the rest."""
-BRIDGED_DEPTHS = 0.5
-"""A fit finds a focus by itself that is within so many depths of field."""
 
 
 class Fit(NamedTuple):
@@ -153,29 +146,6 @@ class TileSolver:
         )
         return Fit(tile, tile.initial, diagnostics, None)
 
-    def _open(
-        self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
-    ) -> "_Opened":
-        whole = multiplexed.with_frame_levels(screened_tile(self._grid(setup, window), corrected))
-        return _Opened(whole, *ptychography.put_to_test(whole.without(held_out)))
-
-    def _open_in_focus(
-        self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, held_out: Sequence[int]
-    ) -> "_Opened":
-        """A tile that predicts badly tries the focus that its spectra suggest."""
-        opened = self._open(setup, window, corrected, held_out)
-        if self.quality != "best" or not opened.prediction.error > REFOCUS_ABOVE:
-            return opened
-        defocus_um = likeliest_focus_um(opened.tile)
-        if (
-            abs(defocus_um - opened.estimate.pupil_terms[0])
-            < BRIDGED_DEPTHS * setup.optics.depth_of_field_um
-        ):
-            return opened
-        setup = setup.replace(optics=setup.optics.replace(defocus_um=defocus_um))
-        again = self._open(setup, window, corrected, held_out)
-        return again if again.prediction.beats(opened.prediction) else opened
-
     def _ptychography(
         self,
         setup: FpmSetup,
@@ -184,7 +154,10 @@ class TileSolver:
         channel: int,
         held_out: Sequence[int],
     ) -> Fit:
-        whole, estimate, prediction = self._open_in_focus(setup, window, corrected, held_out)
+        opened = opening.opened(self._grid(setup, window), corrected, held_out)
+        if self.quality == "best":
+            opened = opening.reconsidered(opened, corrected, held_out)
+        whole, estimate, prediction = opened
         tile, half_widths, novelty = whole.without(held_out), None, None
         if not tile.usable.any():
             return Fit(whole, estimate, _diagnostics(whole, estimate, corrected), None)
@@ -209,12 +182,6 @@ class TileSolver:
             found = replace(found, prediction_error=error, contrast=prediction.contrast)
             found = replace(found, **goodness_of_fit(tile, estimate)._asdict())
         return Fit(whole, estimate, found, half_widths)
-
-
-class _Opened(NamedTuple):
-    tile: Tile
-    estimate: Estimate
-    prediction: Prediction
 
 
 def _with_plane_waves(setup: FpmSetup) -> FpmSetup:
