@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import codedlight
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.solvers import ptychography, sequential, tile_solver
+from codedlight.fpm.solvers import opening, ptychography, tile_solver
 from codedlight.fpm.solvers.prediction import Prediction
 
 SHAPE = (49, 32, 32)
@@ -147,7 +147,7 @@ def test_a_perfect_fit_at_another_focus_is_kept(scan, lit, monkeypatch):
     tests = iter(Prediction(np.full(49, error), np.ones(49)) for error in (0.5, 1e-4))
     monkeypatch.setattr(ptychography, "put_to_test", lambda tile: (tile.initial, next(tests)))
     monkeypatch.setattr(ptychography, "finished", lambda tile, opened, _: opened)
-    monkeypatch.setattr(sequential, "scan_focus", lambda _: 100.0)
+    monkeypatch.setattr(opening, "likeliest_focus_um", lambda _: 100.0)
     solver = tile_solver.TileSolver(scan.setup, (32, 32), "ptychography", "best", "cpu", 2)
     assert solver.fit(Window(0, 0, 32, 32), lit, 0).diagnostics.defocus_um == 100
 

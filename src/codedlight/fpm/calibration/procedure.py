@@ -30,7 +30,7 @@ from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import LEAST_GAIN
+from codedlight.fpm.solvers.prediction import DECISIVE, LEAST_GAIN
 
 TOO_FAR_OFF = 0.85
 """A search that leaves this prediction error is not worth a fine fit."""
@@ -64,21 +64,25 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial, T
     return read, best, rival
 
 
-def _outcome(data: CalibrationData, read: FpmSetup, coarse: FpmSetup) -> _Outcome:
-    fit = _refined(data, coarse)
-    return _Outcome(read, fit, probe(data, with_light(data, fit)))
+def _outcome(data: CalibrationData, read: FpmSetup, coarse: Trial) -> _Outcome:
+    """A fine fit has the freedom to run astray, and then the coarse geometry stands."""
+    fit = _refined(data, coarse.setup)
+    trial = probe(data, with_light(data, fit))
+    if trial.error > DECISIVE * max(coarse.error, 2 * GOOD_ENOUGH):
+        trial = rival if (rival := probe(data, coarse.setup)).beats(trial) else trial
+    return _Outcome(read, fit, trial)
 
 
 def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Trial) -> _Outcome:
     """Unless one kind is far ahead, it takes a fine fit of each to tell, or even their noise."""
     lead = coarse.prediction.gain_over(other.prediction)
     if not coarse.error < TOO_FAR_OFF:
-        return _outcome(data, other_values(read), other.setup)
-    stated = _outcome(data, read, coarse.setup)
+        return _outcome(data, other_values(read), other)
+    stated = _outcome(data, read, coarse)
     noise = values_by_noise(stated.fit)
     if lead > {read.frames.values: -LEAST_GAIN, None: CLEAR_LEAD}.get(noise, FAR_AHEAD):
         return stated
-    rival = _outcome(data, other_values(read), other.setup)
+    rival = _outcome(data, other_values(read), other)
     gain = rival.trial.prediction.gain_over(stated.trial.prediction)
     if gain > CLEAR_LEAD and rival.trial.beats(stated.trial):
         return rival
