@@ -164,7 +164,7 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
     aperture = next(own for part, own, _ in unknowns(objective) if part == "aperture")
     point[aperture] = 3  # Far enough from its best to have a slope.
     gradient = objective(point)[1]
-    assert len(list(unknowns(objective))) == 10 + bool(stray)
+    assert len(list(unknowns(objective))) == 11 + bool(stray)
     for part, own, size in unknowns(objective):
         # The pupil's edge puts kinks into the loss of whatever moves it.
         allowed = 0.1 if part in ("na", "aperture") else 0.01

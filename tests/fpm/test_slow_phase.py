@@ -181,7 +181,7 @@ def test_a_wide_led_at_the_edge_is_lit_by_its_share_inside(bench, inside, share)
     leds = {"shape": (1, 1), "size_mm": 2, "wavefront_curvature": 0}
     setup = bench.setup(leds=leds | {"offset_mm": (9.045 - 2 * inside, 0)})
     frame = simulation.render(setup, np.ones((256, 256)), (128, 128))
-    assert frame.mean() == pytest.approx(share, abs=0.02)
+    assert frame.mean() == pytest.approx(share, abs=1 / 12)  # Half of one of its six strips.
 
 
 def test_ripples_are_orthonormal_waves_and_their_adjoint_is_exact(bench):

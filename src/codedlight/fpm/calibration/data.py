@@ -13,6 +13,7 @@ from codedlight.core.limits import single_precision
 from codedlight.fpm.diagnostics.blank import why_blank
 from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import TileGrid
+from codedlight.fpm.physics.leds import exposures
 from codedlight.fpm.physics.sampling import Window, pad_samples, samples_per_pixel
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
@@ -71,6 +72,17 @@ class CalibrationData:
         area = self.area.rows, self.area.columns
         saved = np.stack([self.data[(*self.scan, self.stored[n], *area)] for n in sorted(frames)])
         return torch.from_numpy(np.nan_to_num(single_precision(saved), copy=False))
+
+    def block_medians(self, setup: FpmSetup, frames: Array, blocks: int) -> Array:
+        """(frames, y, x): the light in about so many blocks a side of the whole area.
+
+        The frames must ascend. Their exposure is divided out.
+        """
+        values = self._frames(frames) ** (2 if setup.frames.values == "amplitude" else 1)
+        down, across = (max(1, side // blocks) for side in self.area.shape)
+        cells = values.unfold(1, down, down).unfold(2, across, across)
+        medians = cells[..., :: 1 + down // 12, :: 1 + across // 12].flatten(3).median(dim=3).values
+        return np.asarray(medians.numpy() / exposures(setup)[frames, None, None])
 
     def _saved(self, window: Window) -> Array:
         """The saved values of every frame under a window, which is read only once."""

@@ -22,6 +22,7 @@ from codedlight.fpm.calibration.pose import pose_change, reoriented
 from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
+from codedlight.fpm.calibration.sweep import with_swept_edge
 from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
 from codedlight.fpm.calibration.values import other_values, values_by_noise
 from codedlight.fpm.calibration.wavefront import with_light
@@ -131,6 +132,9 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     if best.error > BAD_PREDICTION or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
+    # The main window cannot tell how the edge fits elsewhere, but it must not lose much.
+    if (swept := with_swept_edge(data, fitted)) and not best.overturns(probe(data, swept)):
+        fitted = swept
     if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)

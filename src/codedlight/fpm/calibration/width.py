@@ -35,10 +35,11 @@ def _na_per_mm(setup: FpmSetup) -> float:
 
 def with_first_width(setup: FpmSetup) -> FpmSetup:
     """The setup from which a fit can find a width that was not stated, if any frame shows it."""
-    return _with_width(setup, FIRST_WIDTH) if cut_frames(setup).any() else setup
+    return with_width(setup, FIRST_WIDTH) if cut_frames(setup).any() else setup
 
 
-def _with_width(setup: FpmSetup, apertures: float) -> FpmSetup:
+def with_width(setup: FpmSetup, apertures: float) -> FpmSetup:
+    """With LEDs so many apertures wide, or with no stated width for 0."""
     size_mm = apertures * setup.optics.numerical_aperture / _na_per_mm(setup)
     return setup.replace(leds=setup.leds.replace(size_mm=float(f"{size_mm:.2g}") or None))
 
@@ -53,7 +54,7 @@ def best_width(
     """
     frames = np.flatnonzero(cut_frames(setup) & tile.usable)
     if not len(frames):
-        return np.nan, setup if stated else _with_width(setup, 0)
+        return np.nan, setup if stated else with_width(setup, 0)
     measured, estimate = tile.measured(frames), replace(estimate, widening=1.0)
 
     def residual(rival: FpmSetup) -> float:
@@ -62,7 +63,7 @@ def best_width(
         predicted = own.predicted(with_expected_stray(own, estimate, frames), frames)
         return float((predicted - measured)[measured >= 0].abs().mean())
 
-    rivals = [setup] if stated else [_with_width(setup, width) for width in (0, *WIDTHS)]
+    rivals = [setup] if stated else [with_width(setup, width) for width in (0, *WIDTHS)]
     residuals = np.array([residual(rival) for rival in rivals])
     best = int(np.argmax(residuals <= residuals.min() * (1 + ALIKE)))
     return float(residuals[best]), rivals[best]

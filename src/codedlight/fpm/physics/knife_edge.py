@@ -31,6 +31,11 @@ TABLE = np.linspace(-12, 12, 2049)
 PATTERN = np.r_[1, erfc(np.exp(1j * pi / 4) * TABLE[1:-1]) / 2, 0]
 
 
+def knife_edge(outside: Array) -> Array:
+    """The field at these values of π δ / √α, over that of the light without an edge."""
+    return np.asarray(np.interp(outside, TABLE, PATTERN))
+
+
 def _fade(grid: TileGrid, axis: int, samples: int) -> Array:
     """1 under the frames, and falling to 0 across the pad."""
     part, whole = grid.unpadded[axis], grid.shape[axis]
@@ -65,9 +70,8 @@ def missing_direct_light(
     outside = (
         np.hypot(y[:, :, None], x[:, None]) - (radii_px / sides_um).mean(axis=1)[:, None, None]
     )
-    pattern = np.interp(
-        pi * outside / abs(alpha) ** 0.5, TABLE, PATTERN if alpha > 0 else PATTERN.conj()
-    )
+    pattern = knife_edge(pi * outside / abs(alpha) ** 0.5)
+    pattern = pattern if alpha > 0 else pattern.conj()
     exact = wave * torch.from_numpy(pattern.astype(np.complex64)).to(grid.device)
     fade = grid.tensor(np.outer(*(_fade(grid, axis, side) for axis, side in enumerate(shape))))
     return mean * resized(
