@@ -163,12 +163,13 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
     point[fine : fine + slow] *= 10
     aperture = next(own for part, own, _ in unknowns(objective) if part == "aperture")
     point[aperture] = 3  # Far enough from its best to have a slope.
+    point[next(own for part, own, _ in unknowns(objective) if part == "widening")] = 0.2
     gradient = objective(point)[1]
     assert len(list(unknowns(objective))) == 11 + bool(stray)
     for part, own, size in unknowns(objective):
         # The pupil's edge puts kinks into the loss of whatever moves it.
-        allowed = 0.1 if part in ("na", "aperture") else 0.01
-        length = {"curvature": 2, "na": 0.01, "aperture": 0.01}.get(part, 0.05)
+        allowed = 0.1 if part in ("na", "aperture", "widening") else 0.01
+        length = {"curvature": 2, "na": 0.01, "aperture": 0.01, "widening": 0.01}.get(part, 0.05)
         for _ in range(3):
             step = torch.zeros_like(point)
             step[own] = torch.from_numpy(rng.standard_normal(size, np.float32))

@@ -7,7 +7,7 @@ import numpy as np
 from codedlight.fpm.calibration.brightness import fitted_gains, with_brightness
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.calibration.trials import MULTIPLEXED_POSING, SPECIMEN_FIRST
+from codedlight.fpm.calibration.trials import MIDDLE, MULTIPLEXED_POSING, SPECIMEN_FIRST
 from codedlight.fpm.calibration.width import with_first_width
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.setup import FpmSetup
@@ -16,9 +16,11 @@ from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.prediction import with_patches_hidden
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.rendering import illumination_phase
-from codedlight.fpm.solvers.sequential import WITH_EDGE
+from codedlight.fpm.solvers.sequential import INNER, WITH_EDGE
 from codedlight.fpm.solvers.tile import Tile
 
+POSING_FRAMES = 40
+"""With fewer, a specimen can be found for many a wrong pose, so dark-field frames join early."""
 LEAST_MOVE_PX = 0.15
 """Smaller moves of single LEDs are the fit's own error."""
 
@@ -38,11 +40,13 @@ class FineFit:
 def _fit_sequential(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
     """The fit with a rigid array, and one in which each LED may move."""
     free = Free.FRAME_GAINS | also
-    posing = replace(
-        WITH_EDGE, evaluations=18, free=_POSE | free, stray=0.1, most_rounds=3, settled_rad=0.1
-    )
+    inner = replace(WITH_EDGE, evaluations=18, free=_POSE | Free.FRAME_GAINS, stray=0.1)
+    angles = np.sort(tile.grid.modes.mean_na(tile.initial.na)) / tile.initial.aperture
+    reach = float(np.clip(angles[:POSING_FRAMES][-1], INNER, MIDDLE))
+    posing = replace(inner, free=_POSE | free, na_limit=reach, most_rounds=2, settled_rad=0.1)
     whole = replace(posing, free=_ALL | free, na_limit=np.inf, most_rounds=1)
-    rigid = sequential.solve(tile, [*SPECIMEN_FIRST, posing, Stage(5, reweight=True), whole])
+    plan = [inner, Stage(5, na_limit=reach, reweight=True), posing, Stage(5, reweight=True), whole]
+    rigid = sequential.solve(tile, [*SPECIMEN_FIRST, *plan])
     loose = replace(whole, evaluations=12, free=_ALL | Free.LED_POSITIONS, na_limit=2.5)
     return rigid, sequential.solve(tile, [loose], rigid)
 

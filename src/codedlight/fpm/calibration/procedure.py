@@ -23,7 +23,7 @@ from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.sign import conjugate, is_thinner
 from codedlight.fpm.calibration.sweep import with_swept_edge
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, probe, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, UNSURE, Trial, probe, quick_fit
 from codedlight.fpm.calibration.values import other_values, values_by_noise
 from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
@@ -40,6 +40,7 @@ LIKELY_MISREAD = 0.6
 CLEAR_LEAD, FAR_AHEAD = 0.17, 0.7
 """Logarithms of the ratio of two prediction errors. The first is more than fits differ by chance,
 and the second more than a fit that has not converged can account for."""
+MOST_REFITS = 2
 UNSETTLED = 0.012
 """A fine fit that moved the array's distance by more than this share is run once more."""
 
@@ -66,12 +67,26 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial, T
 
 
 def _outcome(data: CalibrationData, read: FpmSetup, coarse: Trial) -> _Outcome:
-    """A fine fit has the freedom to run astray, and then the coarse geometry stands."""
+    """A fine fit that is unsure goes on, and one that runs astray yields to the coarse geometry."""
     fit = _refined(data, coarse.setup)
     trial = probe(data, with_light(data, fit))
+    for _ in range(MOST_REFITS):
+        if not UNSURE < trial.error < TOO_FAR_OFF:
+            break
+        again = _refined(data, _posed(coarse.setup, trial.setup))
+        if (rival := probe(data, with_light(data, again))).error > trial.error:
+            break
+        fit, trial = again, rival
     if trial.error > DECISIVE * max(coarse.error, 2 * GOOD_ENOUGH):
         trial = rival if (rival := probe(data, coarse.setup)).beats(trial) else trial
     return _Outcome(read, fit, trial)
+
+
+def _posed(coarse: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    """The start of another fine fit, without what the last one made of single LEDs."""
+    kept = ("brightness", "corrections_na", "wavefront_curvature")
+    leds = fitted.leds.replace(**{key: getattr(coarse.leds, key) for key in kept})
+    return fitted.replace(leds=leds)
 
 
 def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Trial) -> _Outcome:
@@ -97,9 +112,7 @@ def _refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> Fin
     also |= Free.WIDTH if first and data.setup.leds.size_mm is None else Free.NOTHING
     fit = fine_fit(data, find_exposures(data, coarse), also)
     if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
-        kept = {key: getattr(coarse.leds, key) for key in ("brightness", "corrections_na")}
-        posed = fit.setup.replace(leds=fit.setup.leds.replace(**kept))
-        fit = fine_fit(data, find_exposures(data, posed), also)
+        fit = fine_fit(data, find_exposures(data, _posed(coarse, fit.setup)), also)
     return fit
 
 

@@ -13,15 +13,13 @@ from codedlight.fpm.calibration.pose import (
     with_change,
 )
 from codedlight.fpm.calibration.suggestions import Suggestions
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, Trial, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, UNSURE, Trial, quick_fit
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.prediction import LEAST_GAIN
 
 SAME_PLACE, SAME_FOCUS = 0.04, 0.25
 """In apertures and in depths of field. Fits from starts that differ by less end alike."""
-UNSURE = 0.5
-"""With a larger prediction error, the spectra may have shown nothing of use."""
 
 
 def _same_start(one: FpmSetup, other: FpmSetup) -> bool:

@@ -27,6 +27,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 GOOD_ENOUGH = 0.15
 """With a prediction error this small, no other arrangement of the LEDs is worth trying."""
+UNSURE = 0.5
+"""With a larger one, the instrument may not have been found at all."""
 HOPELESS = 0.9
 """A fit that leaves this error has nothing to build on."""
 LEVEL_WEIGHT = 4.0
