@@ -138,3 +138,20 @@ def test_the_width_of_leds_that_the_edge_cuts_is_measured(bench, light_through):
     frames = np.random.default_rng(0).poisson(20_000 * light)
     found = codedlight.calibrate(codedlight.Capture(setup, frames))
     assert found.setup.leds.size_mm == pytest.approx(1.5, rel=0.5)
+
+
+def test_bare_leds_are_told_from_plane_waves_by_the_frames_at_the_edge(bench, light_through):
+    setup, found = bench.setup(leds={"shape": (5, 5), "distance_mm": 97}), []
+    for radius_um in (np.inf, 97_000):
+        light = light_through(
+            lambda n: cells(n, 0.54) ** 0.3, 97, side=5, wavefront_radius_um=radius_um
+        )
+        frames = np.random.default_rng(0).poisson(20_000 * light)
+        found.append(codedlight.calibrate(codedlight.Capture(setup, frames)).setup.leds)
+    assert [leds.wavefront_curvature for leds in found] == [0, 1]
+
+
+def test_frames_that_come_one_late_are_not_taken_for_a_shifted_array(bench):
+    frames, _ = bench.record((48, 48), bench.spots_mm(3) * 1.3)
+    setup = bench.setup(leds={"shape": (3, 3), "pitch_mm": 6.5})
+    assert solved(setup, np.roll(frames, 1, axis=0)).verdict == "doubtful"

@@ -96,7 +96,8 @@ def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Tr
         return _outcome(data, other_values(read), other)
     stated = _outcome(data, read, coarse)
     noise = values_by_noise(stated.fit)
-    if lead > {read.frames.values: -LEAST_GAIN, None: CLEAR_LEAD}.get(noise, FAR_AHEAD):
+    enough = -LEAST_GAIN if noise == read.frames.values else FAR_AHEAD if noise else CLEAR_LEAD
+    if lead > enough:
         return stated
     rival = _outcome(data, other_values(read), other)
     gain = rival.trial.prediction.gain_over(stated.trial.prediction)

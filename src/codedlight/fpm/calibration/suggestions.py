@@ -68,7 +68,7 @@ class Suggestions:
         self, instruments: Array, mirrored: bool, soft: float = 0.05, quick: bool = False
     ) -> Array:
         costs = 4 * np.log1p(((instruments - self._likelihood.stated) / USUAL) ** 2 / 4).sum(axis=1)
-        return self._likelihood(instruments, mirrored, soft, quick) - RELUCTANCE * costs
+        return np.asarray(self._likelihood(instruments, mirrored, soft, quick) - RELUCTANCE * costs)
 
     def _best(self, instruments: Array, mirrored: bool, soft: float) -> _Guess:
         scores = self._scores(instruments, mirrored, soft, quick=True)

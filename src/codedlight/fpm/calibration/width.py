@@ -6,9 +6,9 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.leds import pattern_weights, radial_na, source_widths_na
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.stray_prior import with_expected_stray
 from codedlight.fpm.solvers.tile import Tile
 
 FIRST_WIDTH = 0.07
@@ -60,7 +60,7 @@ def best_width(
     def residual(rival: FpmSetup) -> float:
         lit = tile.grid.setup.replace(leds=rival.leds)
         own = replace(tile, grid=replace(tile.grid, setup=lit))
-        predicted = own.predicted(with_expected_stray(own, estimate, frames), frames)
+        predicted = own.predicted(with_expected_stray(own.grid, estimate, frames), frames)
         return float((predicted - measured)[measured >= 0].abs().mean())
 
     rivals = [setup] if stated else [with_width(setup, width) for width in (0, *WIDTHS)]

@@ -18,10 +18,10 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import phasor
 from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import with_ripples
-from codedlight.fpm.solvers.stray_prior import with_expected_stray
 from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.05
@@ -71,7 +71,9 @@ def _with_likeliest_wavefront(tile: Tile, estimate: Estimate, frames: Array) -> 
     """
     measured, rivals = tile.measured(frames)[:, ::3, ::3], []
     for rival in (with_curvature(tile.grid, estimate, curvature) for curvature in (0.0, 1.0)):
-        predicted = tile.predicted(with_expected_stray(tile, rival, frames), frames)[:, ::3, ::3]
+        predicted = tile.predicted(with_expected_stray(tile.grid, rival, frames), frames)[
+            :, ::3, ::3
+        ]
         residuals = (measured - predicted).masked_fill(measured < 0, torch.nan).flatten(1)
         spreads = (residuals - residuals.nanmedian(dim=1, keepdim=True).values).abs()
         rivals.append((float(spreads.nanmedian(dim=1).values.nansum()), rival))
@@ -100,7 +102,7 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
         np.minimum.at(closest, modes.frames, abs(distances))
         cut = frames[np.argsort(closest[frames], kind="stable")[:CUT_FRAMES]]
         estimate = _with_likeliest_wavefront(tile, estimate, np.sort(cut))
-    estimate = with_expected_stray(tile, estimate, frames)
+    estimate = with_expected_stray(tile.grid, estimate, frames)
     measured, predicted = tile.measured(frames), tile.predicted(estimate, frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= _background(changes, WIDEST * np.divide(grid.shape, grid.pupil_radii_px))

@@ -26,19 +26,15 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.forward import OpticalSystem, StrayField, resized, spectrum_of
+from codedlight.fpm.physics.forward import OpticalSystem, resized, spectrum_of
 from codedlight.fpm.physics.grid import Estimate, Modes, TileGrid
-from codedlight.fpm.physics.knife_edge import missing_direct_light
+from codedlight.fpm.physics.knife_edge import CLEARLY_INSIDE, stray_piece
 from codedlight.fpm.solvers.tile import Tile
 
 RIM_ERROR, RIM_PX = 0.06, 1.5
 """ρ, and the rim's half width in the spectrum's pixels."""
-MEAN_ERROR, LEAST_MEAN = 0.1, 1e-4
-"""The relative error of the mean, and the size below which it is left out."""
-REACH = 0.32
-"""S holds frequencies up to so many apertures, and only LEDs that near the bright field have it."""
-CLEARLY_INSIDE = 0.2
-"""LEDs this many apertures inside the edge show no slow phase, so their residuals are shading."""
+MEAN_ERROR = 0.1
+"""The relative error of the mean."""
 SHADING_BAND = 0.2
 """In apertures. The residuals' power beyond this is the floor over which shading stands."""
 PATCHES = 4
@@ -89,47 +85,6 @@ def _shading_power(grid: TileGrid, residuals: Tensor, radii_px: Tensor) -> Tenso
     return power
 
 
-class _Piece(NamedTuple):
-    """The centred piece of the spectrum that S may fill, for the modes near the bright field."""
-
-    modes: Array
-    frequencies_px: Tensor
-    """(y, x, yx)"""
-    from_rim_px: Tensor
-    """(modes, y, x): how far outside each mode's aperture they lie."""
-    means: Tensor
-
-    def expected(self, modes: Modes) -> StrayField:
-        """The means, as an ``Estimate`` holds a stray field."""
-        mode, y, x = (self.means.abs() > LEAST_MEAN).nonzero().T
-        numbers = torch.from_numpy(modes.numbers[self.modes]).to(mode.device)
-        return StrayField(numbers[mode], self.frequencies_px[y, x], self.means[mode, y, x])
-
-
-def _piece(grid: TileGrid, estimate: Estimate, modes: Modes, system: OpticalSystem) -> _Piece:
-    distances = grid.edge_distances_px(estimate, modes) / grid.pupil_radii_px.mean()
-    near = np.flatnonzero(distances <= max(REACH, distances.min()))
-    reaches = (max(2, int(REACH * radius)) for radius in grid.pupil_radii_px)
-    y, x = (torch.arange(-n, n + 1, device=grid.device) for n in reaches)
-    centres, radii = system.centres_px[near], system.radii_px[near]
-    (top, left), (tall, wide) = (pair.T[..., None, None] for pair in (centres, radii))
-    from_rim = (torch.hypot((y[:, None] - top) / tall, (x - left) / wide) - 1) * (
-        tall * wide
-    ).sqrt()
-    means = torch.zeros_like(from_rim, dtype=torch.cfloat)
-    if len(cut := np.flatnonzero(abs(distances[near]) < CLEARLY_INSIDE)):
-        pairs = centres[cut].cpu().numpy(), radii[cut].cpu().numpy()
-        means[cut] = missing_direct_light(grid, estimate, *pairs, (0.5 - from_rim[cut]).clamp(0, 1))
-    return _Piece(near, torch.stack(torch.meshgrid(y, x, indexing="ij"), dim=2), from_rim, means)
-
-
-def with_expected_stray(tile: Tile, estimate: Estimate, frames: Array) -> Estimate:
-    """The estimate with the prior's mean for its stray field, in the given, ascending frames."""
-    grid, modes = tile.grid, tile.grid.modes.of(frames)
-    system = grid.system(replace(estimate, frame_gains=estimate.frame_gains[frames]), modes)
-    return replace(estimate, stray=_piece(grid, estimate, modes, system).expected(modes))
-
-
 def stray_prior(
     tile: Tile, estimate: Estimate, frames: Array, modes: Modes, system: OpticalSystem, share: float
 ) -> StrayPrior:
@@ -140,7 +95,7 @@ def stray_prior(
     grid, radius_px = tile.grid, float(tile.grid.pupil_radii_px.mean())
     distances, piece = (
         grid.edge_distances_px(estimate, modes),
-        _piece(grid, estimate, modes, system),
+        stray_piece(grid, estimate, modes, system),
     )
     near, frequencies_px, from_rim, means = piece
     radii_px, at_edge = (

@@ -141,7 +141,9 @@ class WeakObject:
     ) -> Array:
         """The mean log-likelihood of each row. A ``soft`` edge, in apertures, forgives more."""
         count = FEW_FREQUENCIES if quick else FREQUENCIES
-        spots = torch.from_numpy(self.directions(instruments, mirrored)[:, self._leds]).cfloat()
+        spots = torch.from_numpy(self.directions(instruments, mirrored)[:, self._leds]).to(
+            torch.cfloat
+        )
         size = max(1, BATCH // (count * len(self._leds)))
         batches = zip(
             spots.split(size), torch.from_numpy(instruments).float().split(size), strict=True
@@ -165,7 +167,7 @@ class WeakObject:
         first, second = (torch.linalg.vecdot(each, spectra[None], dim=1) for each in responses)
 
         # Woodbury's identity leaves a 2 × 2 matrix at each frequency, for each ρ.
-        rho = torch.from_numpy(CORRELATIONS).cfloat()[:, None, None]
+        rho = torch.from_numpy(CORRELATIONS).to(torch.cfloat)[:, None, None]
         precision = 1 / (signals * (1 - _power(rho)))
         upper, lower = _power(one).sum(dim=1) + precision, _power(two).sum(dim=1) + precision
         cross = torch.linalg.vecdot(one, two, dim=1) - rho * precision
