@@ -141,11 +141,12 @@ def test_the_width_of_leds_that_the_edge_cuts_is_measured(bench, light_through):
 
 
 def test_bare_leds_are_told_from_plane_waves_by_the_frames_at_the_edge(bench, light_through):
-    setup, found = bench.setup(leds={"shape": (5, 5), "distance_mm": 97}), []
-    for radius_um in (np.inf, 97_000):
-        light = light_through(
-            lambda n: cells(n, 0.54) ** 0.3, 97, side=5, wavefront_radius_um=radius_um
-        )
+    def faint(shape):
+        return cells(shape, 0.54) ** 0.3
+
+    setup, found = bench.setup(leds={"shape": (5, 5), "distance_mm": 99}), []
+    for radius_um in (np.inf, 99_000):
+        light = light_through(faint, 99, side=5, wavefront_radius_um=radius_um)
         frames = np.random.default_rng(0).poisson(20_000 * light)
         found.append(codedlight.calibrate(codedlight.Capture(setup, frames)).setup.leds)
     assert [leds.wavefront_curvature for leds in found] == [0, 1]

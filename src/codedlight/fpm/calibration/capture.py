@@ -11,6 +11,7 @@ from codedlight.core.remarks import Remarks, place
 from codedlight.core.settings import Settings
 from codedlight.fpm import dpc
 from codedlight.fpm.calibration import procedure
+from codedlight.fpm.calibration.colours import calibrate_further_colour, joined
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.verdict import CAUSES, per_colour
 from codedlight.fpm.dpc import calibration as phase_contrast
@@ -43,10 +44,10 @@ def calibrate(
         leading = procedure.calibrate_colour(colour_data.pop(middle))
         progress("calibrating", 1, setup.channels)
     jobs = [(colour, leading[0]) for colour in colour_data]
-    colours = list(on_threads(procedure.calibrate_further_colour, jobs, device))
+    colours = list(on_threads(calibrate_further_colour, jobs, device))
     progress("calibrating", setup.channels, setup.channels)
     colours.insert(middle, leading)
-    fitted = procedure.joined(used, [own for own, _ in colours], leading[0])
+    fitted = joined(used, [own for own, _ in colours], leading[0])
     remarks = [note + own for note, (_, own) in zip(notes, colours, strict=True)]
     focus = ", ".join(f"{value:+z.0f}" for value in fitted.optics.defocus_um)
     return Calibration(fitted, per_colour(setup, "calibration", remarks), f"Defocus: {focus} µm.")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codedlight.fpm.calibration.brightness import fitted_gains, with_brightness
+from codedlight.fpm.calibration.brightness import find_exposures, fitted_gains, with_brightness
 from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.pose import fitted_pose
+from codedlight.fpm.calibration.pose import fitted_pose, pose_change
 from codedlight.fpm.calibration.trials import MIDDLE, MULTIPLEXED_POSING, SPECIMEN_FIRST
 from codedlight.fpm.calibration.width import with_first_width
 from codedlight.fpm.physics.grid import Estimate
@@ -21,6 +21,8 @@ from codedlight.fpm.solvers.tile import Tile
 
 POSING_FRAMES = 40
 """With fewer, a specimen can be found for many a wrong pose, so dark-field frames join early."""
+UNSETTLED = 0.012
+"""A fine fit that moved the array's distance by more than this share is run once more."""
 LEAST_MOVE_PX = 0.15
 """Smaller moves of single LEDs are the fit's own error."""
 
@@ -90,3 +92,20 @@ def fine_fit(data: CalibrationData, setup: FpmSetup, also: Free) -> FineFit:
     # The multiplexed solver finds each frame's exposure for itself.
     gains = np.zeros(setup.frame_count) if data.multiplexed else fitted_gains(tile, estimate)
     return FineFit(with_brightness(setup, tile, gains, estimate.led_gains), tile, estimate)
+
+
+def posed(coarse: FpmSetup, fitted: FpmSetup) -> FpmSetup:
+    """The start of another fine fit, without what the last one made of single LEDs."""
+    kept = ("brightness", "corrections_na", "wavefront_curvature")
+    leds = fitted.leds.replace(**{key: getattr(coarse.leds, key) for key in kept})
+    return fitted.replace(leds=leds)
+
+
+def refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> FineFit:
+    """The aperture and the LEDs' width are fitted in the ``first`` colour alone."""
+    also = Free.APERTURE if first and not data.multiplexed else Free.NOTHING
+    also |= Free.WIDTH if first and data.setup.leds.size_mm is None else Free.NOTHING
+    fit = fine_fit(data, find_exposures(data, coarse), also)
+    if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
+        fit = fine_fit(data, find_exposures(data, posed(coarse, fit.setup)), also)
+    return fit

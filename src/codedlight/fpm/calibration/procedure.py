@@ -1,6 +1,5 @@
-"""Calibration from start to end: coarse search, fine fit, other causes, and further colours."""
+"""One colour's calibration from start to end: coarse search, fine fit, and other causes."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 
 from codedlight.core.errors import SetupError
 from codedlight.core.remarks import Remarks
-from codedlight.fpm.calibration.brightness import find_exposures
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
@@ -17,7 +15,7 @@ from codedlight.fpm.calibration.diagnosis import (
     reinterpretations,
     unexpected_bright_field,
 )
-from codedlight.fpm.calibration.fine_fit import FineFit, fine_fit
+from codedlight.fpm.calibration.fine_fit import FineFit, posed, refined
 from codedlight.fpm.calibration.pose import pose_change, reoriented
 from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
@@ -28,9 +26,7 @@ from codedlight.fpm.calibration.values import other_values, values_by_noise
 from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
-from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.prediction import DECISIVE, LEAST_GAIN
 
 TOO_FAR_OFF = 0.85
@@ -41,8 +37,7 @@ CLEAR_LEAD, FAR_AHEAD = 0.17, 0.7
 """Logarithms of the ratio of two prediction errors. The first is more than fits differ by chance,
 and the second more than a fit that has not converged can account for."""
 MOST_REFITS = 2
-UNSETTLED = 0.012
-"""A fine fit that moved the array's distance by more than this share is run once more."""
+"""A fine fit that is still unsure starts again from its own result, up to so many times."""
 
 
 class _Outcome(NamedTuple):
@@ -68,25 +63,18 @@ def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial, T
 
 def _outcome(data: CalibrationData, read: FpmSetup, coarse: Trial) -> _Outcome:
     """A fine fit that is unsure goes on, and one that runs astray yields to the coarse geometry."""
-    fit = _refined(data, coarse.setup)
+    fit = refined(data, coarse.setup)
     trial = probe(data, with_light(data, fit))
     for _ in range(MOST_REFITS):
         if not UNSURE < trial.error < TOO_FAR_OFF:
             break
-        again = _refined(data, _posed(coarse.setup, trial.setup))
+        again = refined(data, posed(coarse.setup, trial.setup))
         if (rival := probe(data, with_light(data, again))).error > trial.error:
             break
         fit, trial = again, rival
     if trial.error > DECISIVE * max(coarse.error, 2 * GOOD_ENOUGH):
         trial = rival if (rival := probe(data, coarse.setup)).beats(trial) else trial
     return _Outcome(read, fit, trial)
-
-
-def _posed(coarse: FpmSetup, fitted: FpmSetup) -> FpmSetup:
-    """The start of another fine fit, without what the last one made of single LEDs."""
-    kept = ("brightness", "corrections_na", "wavefront_curvature")
-    leds = fitted.leds.replace(**{key: getattr(coarse.leds, key) for key in kept})
-    return fitted.replace(leds=leds)
 
 
 def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Trial) -> _Outcome:
@@ -105,16 +93,6 @@ def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Tr
         return rival
     by_noise = {noise, values_by_noise(rival.fit)} - {None}
     return rival if gain > -LEAST_GAIN and by_noise == {rival.read.frames.values} else stated
-
-
-def _refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> FineFit:
-    """The aperture and the LEDs' width are fitted in the ``first`` colour alone."""
-    also = Free.APERTURE if first and not data.multiplexed else Free.NOTHING
-    also |= Free.WIDTH if first and data.setup.leds.size_mm is None else Free.NOTHING
-    fit = fine_fit(data, find_exposures(data, coarse), also)
-    if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
-        fit = fine_fit(data, find_exposures(data, _posed(coarse, fit.setup)), also)
-    return fit
 
 
 @torch.inference_mode()
@@ -152,50 +130,3 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
     return fitted, reinterpretations(stated, read) + describe_corrections(read, fitted)
-
-
-@torch.inference_mode()
-def calibrate_further_colour(data: CalibrationData, first: FpmSetup) -> tuple[FpmSetup, Remarks]:
-    """Another colour of the same array. Its dies lie a little way from the first colour's."""
-    stated = data.setup
-    start = stated.replace(
-        leds=first.leds.replace(brightness=stated.leds.brightness, corrections_na=()),
-        optics=stated.optics.with_aperture(first.optics.numerical_aperture),
-        frames=first.frames,
-    )
-    try:
-        return (start, Remarks()) if data.blank else _further_colour(data, start)
-    except SetupError:
-        return start, likely_cause(data, start)
-
-
-def _further_colour(data: CalibrationData, start: FpmSetup) -> tuple[FpmSetup, Remarks]:
-    trial = search(data, start)
-    if np.isnan(trial.error) or reoriented(pose_change(start, trial.setup)):
-        trial = quick_fit(data, start)
-    if np.isnan(trial.error):
-        return start, Remarks()
-    found = trial.setup.replace(
-        optics=trial.setup.optics.with_aperture(start.optics.numerical_aperture)
-    )
-    fit = _refined(data, found, first=False)
-    fitted = with_proven_changes(data, start, probe(data, fit.setup)).setup
-    return fitted, replace(describe_corrections(start, fitted), doubts=())
-
-
-def joined(whole: FpmSetup, colours: list[FpmSetup], first: FpmSetup) -> FpmSetup:
-    """One setup with the first colour's array, and each colour's own focus, pupil and LEDs."""
-    array = first.leds.replace(corrections_na=(), brightness=())
-    moves = np.round([illumination_na(own.leds) - illumination_na(array) for own in colours], 5)
-    brightness = [led_brightness(own.leds).tolist() for own in colours]
-    return whole.replace(
-        leds=array.replace(
-            corrections_na=(moves + 0.0).tolist() if moves.any() else (),
-            brightness=brightness if any(own.leds.brightness for own in colours) else (),
-        ),
-        optics=whole.optics.with_aperture(first.optics.numerical_aperture).replace(
-            defocus_um=[own.optics.defocus_um[0] for own in colours],
-            aberrations_rad=[(own.optics.aberrations_rad or [()])[0] for own in colours],
-        ),
-        frames=first.frames.replace(bayer=whole.frames.bayer),
-    )

@@ -141,9 +141,8 @@ class WeakObject:
     ) -> Array:
         """The mean log-likelihood of each row. A ``soft`` edge, in apertures, forgives more."""
         count = FEW_FREQUENCIES if quick else FREQUENCIES
-        spots = torch.from_numpy(self.directions(instruments, mirrored)[:, self._leds]).to(
-            torch.cfloat
-        )
+        directions = self.directions(instruments, mirrored)[:, self._leds]
+        spots = torch.from_numpy(directions.astype(np.complex64))
         size = max(1, BATCH // (count * len(self._leds)))
         batches = zip(
             spots.split(size), torch.from_numpy(instruments).float().split(size), strict=True

@@ -1,0 +1,66 @@
+"""The further colours of an array whose first colour is calibrated, and all of them as one."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from codedlight.core.errors import SetupError
+from codedlight.core.remarks import Remarks
+from codedlight.fpm.calibration.corrections import describe_corrections
+from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.diagnosis import likely_cause
+from codedlight.fpm.calibration.fine_fit import refined
+from codedlight.fpm.calibration.pose import pose_change, reoriented
+from codedlight.fpm.calibration.search import search
+from codedlight.fpm.calibration.selection import with_proven_changes
+from codedlight.fpm.calibration.trials import probe, quick_fit
+from codedlight.fpm.physics.leds import illumination_na, led_brightness
+from codedlight.fpm.setup import FpmSetup
+
+
+@torch.inference_mode()
+def calibrate_further_colour(data: CalibrationData, first: FpmSetup) -> tuple[FpmSetup, Remarks]:
+    """Another colour of the same array. Its dies lie a little way from the first colour's."""
+    stated = data.setup
+    start = stated.replace(
+        leds=first.leds.replace(brightness=stated.leds.brightness, corrections_na=()),
+        optics=stated.optics.with_aperture(first.optics.numerical_aperture),
+        frames=first.frames,
+    )
+    try:
+        return (start, Remarks()) if data.blank else _further_colour(data, start)
+    except SetupError:
+        return start, likely_cause(data, start)
+
+
+def _further_colour(data: CalibrationData, start: FpmSetup) -> tuple[FpmSetup, Remarks]:
+    trial = search(data, start)
+    if np.isnan(trial.error) or reoriented(pose_change(start, trial.setup)):
+        trial = quick_fit(data, start)
+    if np.isnan(trial.error):
+        return start, Remarks()
+    found = trial.setup.replace(
+        optics=trial.setup.optics.with_aperture(start.optics.numerical_aperture)
+    )
+    fit = refined(data, found, first=False)
+    fitted = with_proven_changes(data, start, probe(data, fit.setup)).setup
+    return fitted, replace(describe_corrections(start, fitted), doubts=())
+
+
+def joined(whole: FpmSetup, colours: list[FpmSetup], first: FpmSetup) -> FpmSetup:
+    """One setup with the first colour's array, and each colour's own focus, pupil and LEDs."""
+    array = first.leds.replace(corrections_na=(), brightness=())
+    moves = np.round([illumination_na(own.leds) - illumination_na(array) for own in colours], 5)
+    brightness = [led_brightness(own.leds).tolist() for own in colours]
+    return whole.replace(
+        leds=array.replace(
+            corrections_na=(moves + 0.0).tolist() if moves.any() else (),
+            brightness=brightness if any(own.leds.brightness for own in colours) else (),
+        ),
+        optics=whole.optics.with_aperture(first.optics.numerical_aperture).replace(
+            defocus_um=[own.optics.defocus_um[0] for own in colours],
+            aberrations_rad=[(own.optics.aberrations_rad or [()])[0] for own in colours],
+        ),
+        frames=first.frames.replace(bayer=whole.frames.bayer),
+    )
