@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import codedlight
+from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.specimens import cells
 
@@ -156,3 +157,10 @@ def test_frames_that_come_one_late_are_not_taken_for_a_shifted_array(bench):
     frames, _ = bench.record((48, 48), bench.spots_mm(3) * 1.3)
     setup = bench.setup(leds={"shape": (3, 3), "pitch_mm": 6.5})
     assert solved(setup, np.roll(frames, 1, axis=0)).verdict == "doubtful"
+
+
+def test_an_offset_of_a_whole_pitch_is_told_as_a_possible_slip_of_the_frames(bench):
+    stated = bench.setup()
+    for offset_mm, told in ((1.0, False), (4.6, True)):
+        notes = describe_corrections(stated, bench.setup(leds={"offset_mm": (offset_mm, 0)})).notes
+        assert any("late by one" in note for note in notes) == told

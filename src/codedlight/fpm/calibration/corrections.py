@@ -14,6 +14,8 @@ from codedlight.fpm.setup import FpmSetup
 
 IMPLAUSIBLE_SCALE = 1.15
 """No array is mounted this far from its measured distance: a number in the setup is wrong."""
+WHOLE_PITCH = 0.7
+"""An array that is off by more than this share of its pitch is nearer to another numbering."""
 
 
 def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
@@ -34,6 +36,12 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
         notes.append(
             f"LED array: turned {leds.rotation_deg:.2f}°, offset ({x:+.2f}, {y:+.2f}) mm, "
             f"{height_mm:.1f} mm away ({1 / change.scale - 1:+.1%})."
+        )
+    moved_mm = abs(change.shift) * array_distance_mm(leds)
+    if stated.leds.pitch_mm and moved_mm > WHOLE_PITCH * stated.leds.pitch_mm:
+        notes.append(
+            "That offset is about an LED or more, which frames that are early or late by one give "
+            "too. Check their order before you use this calibration for another capture."
         )
     if not 1 / IMPLAUSIBLE_SCALE < change.scale < IMPLAUSIBLE_SCALE:
         pitch = (
