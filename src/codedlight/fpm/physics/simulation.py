@@ -2,11 +2,9 @@
 
 The specimen o(r) is lit by each LED's spherical wave. Within a tile that is a plane wave, at the
 LED's direction from the tile's centre, times a phase exp(iπ c |r|² / (λ D)) that all LEDs share.
-D is the LEDs' distance, and c the setup's ``wavefront_curvature``. Frames that the aperture's
-edge cuts get the pattern of ``physics.knife_edge``.
+D is the LEDs' distance, and c the setup's ``wavefront_curvature``.
 """
 
-from dataclasses import replace
 from itertools import pairwise, product
 from math import ceil, pi
 
@@ -19,7 +17,6 @@ from codedlight.core.errors import InputError
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.forward import phasor, resized, spectrum_of
 from codedlight.fpm.physics.grid import TileGrid
-from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 
@@ -53,20 +50,17 @@ def frames_of(
         )
     pad = EXTRA_PAD + ceil(sampling.pad_samples(setup) / min(sampling.samples_per_pixel(setup), 1))
     frames = specimen.real.new_empty(setup.frame_count, *frame_shape)
-    curvature = 1.0 if setup.leds.wavefront_curvature is None else setup.leds.wavefront_curvature
     cuts = [np.linspace(0, side, ceil(side / TILE_PX) + 1).astype(int) for side in frame_shape]
     for (top, bottom), (left, right) in product(*(pairwise(cut.tolist()) for cut in cuts)):
         window = Window(top, left, bottom - top, right - left)
         grid = TileGrid(setup, window, frame_shape, specimen.device, pad, least_samples_per_pixel=1)
-        spectrum = _lit_spectrum(grid, specimen, zoom, curvature)
-        stated = replace(grid.stated, spectrum=spectrum.detach(), wavefront_curvature=curvature)
-        stated = with_expected_stray(grid, stated, np.arange(setup.frame_count))
-        lit = grid.camera_frames(spectrum, stated, differentiable)
+        spectrum = _lit_spectrum(grid, specimen, zoom)
+        lit = grid.camera_frames(spectrum, grid.stated, differentiable)
         frames[:, window.rows, window.columns] = lit
     return frames
 
 
-def _lit_spectrum(grid: TileGrid, specimen: Tensor, zoom: int, curvature: float) -> Tensor:
+def _lit_spectrum(grid: TileGrid, specimen: Tensor, zoom: int) -> Tensor:
     """The spectrum of the specimen under a padded tile, times the wavefront's curvature.
 
     The tile's rim fades to its mean, so that the periodic transform sees no edge.
@@ -83,7 +77,9 @@ def _lit_spectrum(grid: TileGrid, specimen: Tensor, zoom: int, curvature: float)
         # The first sample of each grid lies half of its own pixel from the tile's edge.
         ramps.append(np.exp(1j * pi * (steps - len(steps) // 2) / len(steps) * (zoom / bins - 1)))
     patch = specimen[picks[0]][:, picks[1]]
-    patch = patch * phasor(curvature * grid.wavefront_rad(patch.shape))
+    curvature = grid.setup.leds.wavefront_curvature
+    wavefront_rad = grid.wavefront_rad(patch.shape) * (1.0 if curvature is None else curvature)
+    patch = patch * phasor(wavefront_rad)
     fade = grid.tensor(np.outer(*fades))
     rim = (patch * (1 - fade)).sum() / (1 - fade).sum()
     spectrum = spectrum_of(rim + (patch - rim) * fade)
