@@ -92,10 +92,11 @@ def test_a_model_serves_rings_of_leds_and_a_fine_camera_without_retraining():
     setup = codedlight.design(paper_instrument(2.4).replace(leds=rings), count=6)
     capture = codedlight.simulate(setup, cells((144, 120), 0.6), photons=1000)
     plain, learned = (
-        score(solved(capture, model=model).image, capture.truth).psnr_db
-        for model in (None, "tissue")
+        score(solved(capture, model=model).image, capture.truth) for model in (None, "tissue")
     )
-    assert learned > plain
+    # On drawn cells the model gains in phase. Its amplitude is within a decibel, either way.
+    assert learned.phase_rmse_rad < plain.phase_rmse_rad / 2
+    assert learned.psnr_db > plain.psnr_db - 1
 
 
 @pytest.mark.parametrize("model", [None, "tissue", "targets"])

@@ -43,8 +43,9 @@ LEAST_SIGNAL, FEWEST_JUDGED = (0.3, 0.6), 4
 many frames, the smaller will do."""
 FAINTEST = 2e-3
 """Structure below this share of the bright-field amplitude counts as noise, even if noiseless."""
-FAINT = 0.008
-"""Below this contrast a tile shows dust and fringes from other planes, which no image predicts."""
+FAINT = 0.015
+"""Below this contrast a tile shows dust and fringes from other planes, which no image predicts.
+Blank glass in real captures has 0.009 to 0.015."""
 MOST_FRAMES = 48
 """So many frames, of twice as many that are brightest, are enough to judge by."""
 CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
