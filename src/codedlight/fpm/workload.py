@@ -97,7 +97,7 @@ def check_output(shape: tuple[int, ...]) -> None:
 
 
 def tile_bytes(setup: FpmSetup, frame_shape: tuple[int, int]) -> int:
-    """About the most memory that one tile takes, with room for a scan of the focus."""
+    """About the most memory that one tile takes, at the farthest focus that may be found."""
     sides_px = np.minimum(frame_shape, sampling.largest_tile_px(setup)[0]).astype(float)
     summed = np.count_nonzero(pattern_weights(setup), axis=1).max()
     summed *= 3 if setup.optics.bandwidth_nm else 1

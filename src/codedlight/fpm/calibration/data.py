@@ -13,7 +13,6 @@ from codedlight.core.limits import single_precision
 from codedlight.fpm.diagnostics.blank import why_blank
 from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import TileGrid
-from codedlight.fpm.physics.leds import exposures
 from codedlight.fpm.physics.sampling import Window, pad_samples, samples_per_pixel
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
@@ -27,7 +26,7 @@ SMALL_SAMPLES = 64
 BLOCK_PX = 16
 """Detail is measured in blocks of this side."""
 APERTURE_SLACK = 1.06
-"""One fit may change the aperture by this factor. The circles find larger errors."""
+"""One fit may change the aperture by this factor. The spectra show larger errors."""
 SEARCHED_PX = 2048
 """Windows are looked for within this much of the frame, about its centre."""
 
@@ -74,15 +73,12 @@ class CalibrationData:
         return torch.from_numpy(np.nan_to_num(single_precision(saved), copy=False))
 
     def block_medians(self, setup: FpmSetup, frames: Array, blocks: int) -> Array:
-        """(frames, y, x): the light in about so many blocks a side of the whole area.
-
-        The frames must ascend. Their exposure is divided out.
-        """
+        """(frames, y, x): ascending frames in about so many blocks a side of the whole area."""
         values = self._frames(frames) ** (2 if setup.frames.values == "amplitude" else 1)
         down, across = (max(1, side // blocks) for side in self.area.shape)
         cells = values.unfold(1, down, down).unfold(2, across, across)
         medians = cells[..., :: 1 + down // 12, :: 1 + across // 12].flatten(3).median(dim=3).values
-        return np.asarray(medians.numpy() / exposures(setup)[frames, None, None])
+        return np.asarray(medians.numpy())
 
     def _saved(self, window: Window) -> Array:
         """The saved values of every frame under a window, which is read only once."""

@@ -1,7 +1,7 @@
 """Keeping a fitted change only if the hidden parts of the frames are predicted better with it.
 
 Each kind of change is taken back in turn, the least likely first. It stays back unless the fit
-with it beats the fit without by more than chance.
+with it beats the fit without by more than chance, or for a pose or a width by less.
 """
 
 from collections.abc import Callable

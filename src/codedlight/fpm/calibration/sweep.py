@@ -5,8 +5,9 @@
 K is the knife-edge pattern of ``physics.knife_edge``, whose fringes are the finer the larger the
 curvature c is. s runs across an LED's width, t is a small shift of the array, and g_f a frame's
 brightness. The specimen is left out: I is the median of each block of the frame, over that of the
-frames well inside the aperture. This sees the whole field, where a fit sees one window, and it is
-the direct light itself, which tiles far from that window must get right. The fit is our own.
+frames well inside the aperture, both less the darkest frame's. This sees the whole field, where a
+fit sees one window, and it is the direct light itself, which tiles far from that window must get
+right. The fit is our own.
 """
 
 import numpy as np
@@ -17,7 +18,7 @@ from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
 from codedlight.fpm.calibration.width import with_width
 from codedlight.fpm.physics.knife_edge import knife_edge
-from codedlight.fpm.physics.leds import array_distance_mm, illumination_na
+from codedlight.fpm.physics.leds import array_distance_mm, exposures, illumination_na
 from codedlight.fpm.setup import FpmSetup
 
 BLOCKS = 24
@@ -45,7 +46,12 @@ def _crossed(data: CalibrationData, setup: FpmSetup) -> tuple[Array, Array]:
     near = np.sort(near[abs(angles[near] - 1) < NEAR_EDGE])
     if data.multiplexed or not data.outlying() or not len(inside) or len(near) < FEWEST_CROSSED:
         return near[:0], np.empty(0)
-    bright, blocks = (data.block_medians(setup, frames, BLOCKS) for frames in (inside, near))
+    darkest = np.flatnonzero(angles >= max(angles.max(), 1 + NEAR_EDGE))[:1]
+    dark = data.block_medians(setup, darkest, BLOCKS) if len(darkest) else 0
+    bright, blocks = (
+        (data.block_medians(setup, frames, BLOCKS) - dark) / exposures(setup)[frames, None, None]
+        for frames in (inside, near)
+    )
     shares = blocks / np.maximum(bright.mean(axis=0), 1e-3 * bright.max() + 1e-30)
     dim, lit = np.quantile(shares, [0.1, 0.9], axis=(1, 2))
     crossed = (dim < CROSSED * lit) & (lit > LIT)

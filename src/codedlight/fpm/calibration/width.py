@@ -9,6 +9,7 @@ from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.leds import pattern_weights, radial_na, source_widths_na
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.setup.lighting import WIDEST_LED_MM
 from codedlight.fpm.solvers.tile import Tile
 
 FIRST_WIDTH = 0.07
@@ -40,7 +41,7 @@ def with_first_width(setup: FpmSetup) -> FpmSetup:
 
 def with_width(setup: FpmSetup, apertures: float) -> FpmSetup:
     """With LEDs so many apertures wide, or with no stated width for 0."""
-    size_mm = apertures * setup.optics.numerical_aperture / _na_per_mm(setup)
+    size_mm = min(apertures * setup.optics.numerical_aperture / _na_per_mm(setup), WIDEST_LED_MM)
     return setup.replace(leds=setup.leds.replace(size_mm=float(f"{size_mm:.2g}") or None))
 
 

@@ -20,6 +20,7 @@ WIDEST_RATIO = 1e6
 """Between two exposures, or between an LED's brightness and the usual 1."""
 MOST_HALF_DISCS = 8
 """Every order of so many frames can still be tried."""
+WIDEST_LED_MM = 50.0
 
 
 class Leds(Table):
@@ -38,7 +39,7 @@ class Leds(Table):
     """From ``file``: (leds, xy) or (leds, xyz)."""
     na: InMemory = None
     """From ``file``: (leds, xy) directions at the frame's centre."""
-    size_mm: float | None = Field(None, ge=0, le=50)
+    size_mm: float | None = Field(None, ge=0, le=WIDEST_LED_MM)
     """An LED's emitting width. Calibration measures it if it is not stated."""
     dome: bool = False
     mirror_x: bool = False

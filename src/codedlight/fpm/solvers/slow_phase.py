@@ -7,9 +7,9 @@ spectrum take hundreds of iterations over a cell's thickness. ψ lets the solver
 pace. φ is the unwrapped phase at low resolution, over the level of the bare glass, and r counts
 squares of the side λ / NA. The three terms say that most of a slide is flat, that glass is at one
 level, and that specimens are thicker than their medium. The first two level off, so they pull on
-clouds and hardly on cells. G counts only where the amplitude shows some blank glass.
-B counts by the phase's skew and changes sides with it, since the setup
-may have the opposite sign. All yield where the frames speak. The prior is our own.
+clouds and hardly on cells. G counts only where the amplitude shows some blank glass. B counts by
+the phase's skew and changes sides with it, since the setup may have the opposite sign. All yield
+where the frames speak. The prior is our own.
 """
 
 from dataclasses import replace
