@@ -17,6 +17,8 @@ from codedlight.fpm.setup import FpmSetup
 
 LEAST_MOVE = 0.004
 """Changes below this share of the aperture are not worth a test."""
+PATTERN_TIE = 0.1
+"""Prediction errors of a few multiplexed frames that differ by less than this share are alike."""
 
 
 def _stated_positions(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
@@ -58,8 +60,12 @@ def _stated_width(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
 
 
 def _wider_beats(fitted: Trial, stated: Trial) -> bool:
-    """Only the few frames at the edge can tell, and a point has no better claim than a width."""
-    return fitted.prediction.gain_over(stated.prediction, cut_frames(fitted.setup)) > 0
+    """Only the few frames at the edge can tell, and a point has no better claim than a width.
+
+    Among the other LEDs of a pattern, the width shows in the direct light and hardly in prediction.
+    """
+    least = -PATTERN_TIE if fitted.setup.patterns else 0
+    return fitted.prediction.gain_over(stated.prediction, cut_frames(fitted.setup)) > least
 
 
 UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial], bool]] = {
