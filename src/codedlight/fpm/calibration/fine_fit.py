@@ -8,12 +8,12 @@ from codedlight.fpm.calibration.brightness import find_exposures, fitted_gains, 
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose, pose_change
 from codedlight.fpm.calibration.trials import MIDDLE, MULTIPLEXED_POSING, SPECIMEN_FIRST
-from codedlight.fpm.calibration.width import with_first_width
+from codedlight.fpm.calibration.width import with_first_width, with_width
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import with_patches_hidden
+from codedlight.fpm.solvers.prediction import Prediction, predict_hidden, with_patches_hidden
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.rendering import illumination_phase
 from codedlight.fpm.solvers.sequential import INNER, WITH_EDGE
@@ -94,6 +94,10 @@ def fine_fit(data: CalibrationData, setup: FpmSetup, also: Free) -> FineFit:
     return FineFit(with_brightness(setup, tile, gains, estimate.led_gains), tile, estimate)
 
 
+def _prediction(data: CalibrationData, fit: FineFit) -> Prediction:
+    return predict_hidden(data.tile(fit.tile.grid.setup, data.main), fit.estimate)
+
+
 def posed(coarse: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     """The start of another fine fit, without what the last one made of single LEDs."""
     kept = ("brightness", "corrections_na", "wavefront_curvature")
@@ -105,7 +109,13 @@ def refined(data: CalibrationData, coarse: FpmSetup, first: bool = True) -> Fine
     """The aperture and the LEDs' width are fitted in the ``first`` colour alone."""
     also = Free.APERTURE if first and not data.multiplexed else Free.NOTHING
     also |= Free.WIDTH if first and data.setup.leds.size_mm is None else Free.NOTHING
-    fit = fine_fit(data, find_exposures(data, coarse), also)
+    start = find_exposures(data, coarse)
+    fit = fine_fit(data, start, also)
+    if data.multiplexed and Free.WIDTH in also and fit.setup.leds.size_mm:
+        # Few frames can be fitted with any width, so that the one they start from tends to stay.
+        point = fine_fit(data, with_width(start, 0), Free.NOTHING)
+        if _prediction(data, point).gain_over(_prediction(data, fit)) > 0:
+            fit, also = point, Free.NOTHING
     if abs(pose_change(coarse, fit.setup).scale - 1) > UNSETTLED:
         fit = fine_fit(data, find_exposures(data, posed(coarse, fit.setup)), also)
     return fit
