@@ -42,7 +42,6 @@ POSE_CURVATURE_SHARE, PUPIL_CURVATURE_SHARE = 0.1, 0.3
 """The same for the array's pose and for the pupil. L-BFGS soon learns that a few steps are too
 long, but hardly that they are too short."""
 
-WIDTH_CURVATURE_SHARE = 0.1
 MOST_WIDENING = 2.0
 """A fit may make the LEDs so many times as wide. The strips would not stand for wider ones."""
 
@@ -179,7 +178,7 @@ class InstrumentSteps:
             yield _Block("aperture", np.array([(POSE_CURVATURE_SHARE * diagonal.sum()) ** -0.5]))
         if Free.WIDTH in free:
             moves = np.hypot(*na[self.modes.leds].T) * self.modes.offsets
-            curvature = WIDTH_CURVATURE_SHARE * by_mode @ moves**2
+            curvature = POSE_CURVATURE_SHARE * by_mode @ moves**2
             yield _diagonal("widening", np.array([curvature]), 1, np.ones(1))
 
     def moved(self, steps: Array) -> tuple[Estimate, float]:
