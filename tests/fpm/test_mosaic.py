@@ -34,7 +34,7 @@ def test_one_colour_is_solved_from_its_own_pixels(bench, nm, bayer):
     capture = codedlight.Capture(
         bench.setup(optics, frames={"bayer": bayer}), behind(frames, bayer, nm)
     )
-    result = codedlight.reconstruct(capture, quality="fast")
+    result = codedlight.reconstruct(capture, quality="fast", calibrate=bayer == "RGGB")
     assert (result.axes, result.verdict) == (("y", "x"), "fits")
     assert score(result.image, truth).phase_rmse_rad < 0.2
 

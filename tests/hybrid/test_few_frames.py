@@ -142,9 +142,11 @@ def test_a_learned_solver_can_travel_to_a_cluster():
 )
 def test_ten_frames_summed_from_a_real_scan_come_near_all_121(shared, name, model, least_db):
     scan = codedlight.load(shared / "captures" / name)
-    reference = codedlight.reconstruct(scan, count=121).image
-    design = codedlight.design(scan.setup.select(range(121)), count=10)
-    result = codedlight.reconstruct(codedlight.simulate(design, scan), model=model)
+    scan = codedlight.Capture(scan.setup.select(range(121)), scan.data[:121])
+    known = codedlight.calibrate(scan).setup
+    reference = codedlight.reconstruct(scan, calibration=known).image
+    ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
+    result = codedlight.reconstruct(ten, model=model, calibration=known)
     assert score(result.image, reference).psnr_db > least_db
     assert result.verdict == "fits"
     assert not result.unfamiliar

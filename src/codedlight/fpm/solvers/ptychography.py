@@ -2,18 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import log
 
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
-from codedlight.fpm.solvers.prediction import (
-    DECISIVE,
-    FAINT,
-    Prediction,
-    predict_hidden,
-    with_patches_hidden,
-)
+from codedlight.fpm.solvers.prediction import FAINT, Prediction, predict_hidden, with_patches_hidden
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.tile import Tile
 
@@ -33,8 +26,7 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
     """A fit to all but a patch of each frame, and how it predicts those.
 
     The default plan is the opening, which goes on while it predicts badly but ever better. It also
-    tries the exposure that multiplexed dark-field frames seem to have had. A longer one must win by
-    far, since a thick specimen that the fit has yet to reach looks like it.
+    tries the exposure that multiplexed dark-field frames seem to have had.
     """
     opening = (multiplexed if tile.grid.modes.multiplexed else sequential).OPENING
     hidden = with_patches_hidden(tile)
@@ -44,9 +36,7 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
         starts = [stated, *filter(None, [multiplexed.with_dark_exposure(hidden, stated)])]
     fits = [run(hidden, plan or opening, start) for start in starts]
     tests = [(fit, predict_hidden(tile, fit)) for fit in fits]
-    longer = fits[-1].frame_gains.sum() > fits[0].frame_gains.sum()
-    exposed = tests[-1][1].gain_over(tests[0][1]) > log(DECISIVE) * longer
-    estimate, prediction = tests[-1] if exposed else tests[0]
+    estimate, prediction = tests[-1] if tests[-1][1].gain_over(tests[0][1]) > 0 else tests[0]
     further = replace(opening[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
     for _ in range(0 if plan else MOST_FURTHER):
         if not prediction.error > UNCONVINCING or prediction.contrast < FAINT:
