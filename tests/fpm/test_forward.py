@@ -33,7 +33,9 @@ def problem(seed, shape=(24, 40), binning=1):
     return (
         spectrum,
         system,
-        forward.Measurements(amplitudes, uniform(3) / 9, uniform(3), uniform(3), binning),
+        forward.Measurements(
+            amplitudes, uniform(3) / 9, uniform(3), uniform(3), uniform(3) / 9, binning
+        ),
     )
 
 

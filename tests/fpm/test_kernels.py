@@ -76,6 +76,7 @@ def drawn(seed, slope_rad):
         rng.normal(size=(3, *window)) * slope_rad * [[[4]], [[1]], [[1]]],
     )
     each = tensors(10 ** rng.uniform(-4, 0, 4), rng.uniform(0.5, 2, 4), [0.01, 0.3, 1, 1e6])
+    each += tensors([0, 0.05, 0, 0.3])
     spectrum = torch.from_numpy(noise(rng, *whole)) / float(window.prod()) ** 0.5
     strays = rng.random((len(frames), *window + 6)) < 0.05
     strays[1] = False
@@ -146,6 +147,14 @@ def test_the_loss_is_hubers_on_amplitudes_over_the_valid_pixels():
         backgrounds=torch.ones(1),
         weights=torch.tensor([3.0]),
         huber_thresholds=torch.ones(1),
+        roundings=torch.zeros(1),
     )
     # The residuals are 0.5, 4 and −3. Beyond a threshold of 1, each costs 2|r| − 1.
     assert forward.frame_losses(predicted, measurements) == 3 * (0.25 + 7 + 5)
+
+
+def test_an_intensity_that_rounds_to_the_measured_one_costs_nothing():
+    predicted, amplitudes = torch.tensor([[[6.0, 12, 25, 1]]]), torch.full((1, 1, 4), 10**0.5)
+    # The measurement stands for anything from 4 to 16.
+    found = forward.residuals(predicted, amplitudes, torch.tensor([6.0]))
+    assert found.flatten().tolist() == pytest.approx([0, 0, 5 - 4, 1 - 2])

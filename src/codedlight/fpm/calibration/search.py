@@ -1,5 +1,6 @@
 """The coarse search: which way round the array is, roughly where, and how far from focus."""
 
+from cmath import pi, rect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -13,13 +14,16 @@ from codedlight.fpm.calibration.pose import (
     with_change,
 )
 from codedlight.fpm.calibration.suggestions import Suggestions
-from codedlight.fpm.calibration.trials import GOOD_ENOUGH, UNSURE, Trial, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, HOPELESS, UNSURE, Trial, quick_fit
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.prediction import LEAST_GAIN
 
 SAME_PLACE, SAME_FOCUS = 0.04, 0.25
 """In apertures and in depths of field. Fits from starts that differ by less end alike."""
+SHIFTS, MISPLACED = ((0.15, 0), (0.07, 0.5)), 0.25
+"""A few multiplexed frames let a fit mend only the smallest shifts of the array. So above this
+error it starts again from rings of shifts, with these radii in apertures and turns in sixths."""
 
 
 def _same_start(one: FpmSetup, other: FpmSetup) -> bool:
@@ -77,6 +81,13 @@ def _rivals(contest: _Contest, setup: FpmSetup, suggestions: Suggestions) -> Ite
             yield setup.replace(leds=with_change(setup.leds, change))
 
 
+def _shifted(setup: FpmSetup, apertures: float, turn: float) -> Iterator[FpmSetup]:
+    """The array moved so far in each of six directions."""
+    for sixth in range(6):
+        shift = rect(apertures * setup.optics.numerical_aperture, (sixth + turn) * pi / 3)
+        yield setup.replace(leds=with_change(setup.leds, PoseChange(False, 0, 1, shift)))
+
+
 def search(data: CalibrationData, setup: FpmSetup) -> Trial:
     """The coarse geometry that predicts best. The stated one stands unless it is beaten."""
     stated, suggestions = quick_fit(data, setup), Suggestions(data, setup)
@@ -84,4 +95,7 @@ def search(data: CalibrationData, setup: FpmSetup) -> Trial:
     for rival in suggestions.nearby():
         contest.enter(rival)
     contest.enter_while_open(_rivals(contest, setup, suggestions))
+    for apertures, turn in SHIFTS if data.multiplexed else ():
+        if MISPLACED < contest.best.error < HOPELESS:
+            contest.enter_while_open(_shifted(contest.best.setup, apertures, turn))
     return contest.best

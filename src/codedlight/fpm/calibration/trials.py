@@ -14,7 +14,7 @@ from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free
-from codedlight.fpm.solvers.prediction import DECISIVE, LEAST_GAIN, Prediction
+from codedlight.fpm.solvers.prediction import DECISIVE, LEAST_GAIN, Prediction, pooled
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.sequential import (
     BRIGHT_FIELD,
@@ -39,6 +39,8 @@ EDGE_PX = 1.5
 """LEDs this near the pupil's edge may be on either side of it."""
 MOST_INNER = 36
 """A trial has at most about so many frames within ``INNER``."""
+FOLDS = 3
+"""A few multiplexed frames hide too few patches to decide by, so a probe hides others in turn."""
 MIDDLE = 2.3
 """In apertures. The LEDs within this tell the pose well enough for all of them."""
 
@@ -128,8 +130,9 @@ def _put_to_test(tile: Tile, plan: Sequence[Stage]) -> tuple[Estimate, Predictio
 
 def probe(data: CalibrationData, setup: FpmSetup) -> Trial:
     """The setup just as it is, on the main window."""
-    plan = _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
-    return Trial(setup, _put_to_test(data.tile(setup, data.main), plan)[1])
+    tile, plan = data.tile(setup, data.main), _MULTIPLEXED_PROBE if data.multiplexed else _PROBE
+    folds = range(FOLDS if data.multiplexed else 1)
+    return Trial(setup, pooled([_put_to_test(replace(tile, fold=n), plan)[1] for n in folds]))
 
 
 def quick_fit(data: CalibrationData, setup: FpmSetup, window: Window | None = None) -> Trial:

@@ -94,7 +94,7 @@ def frame_residuals(tile: Tile, estimate: Estimate, frames: Array) -> FrameResid
     bayer = counts.max() < 0.6 * valid[0].numel()
     lag = tile.grid.binning * (2 if bayer else 1)
     variance, structure = _covariances(measured, valid, lag)
-    residuals = tile.predicted(estimate, frames) - measured
+    residuals = tile.residuals(estimate, frames)
     residual_variance, residual_structure = _covariances(residuals, valid, lag)
     structured = structure > LEAST_STRUCTURE * variance + 1e-8 * counts
     shares = np.full(len(frames), np.nan)

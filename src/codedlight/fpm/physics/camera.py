@@ -44,6 +44,8 @@ class CorrectedFrames:
     hot_pixels: int = 0
     """With the dead ones."""
     saturated_pixels: int = 0
+    step: float = 0.0
+    """The intensity of one count: the least by which two values differ."""
 
 
 def colour_cells(setup: FpmSetup, window: Window, channel: int) -> list[tuple[slice, slice]]:
@@ -121,6 +123,7 @@ def correct_frames(
     ceiling = clipping_level(values.numpy(), top, table.saturation)
     saturated = None if ceiling is None else values >= ceiling
     intensity = values.square_() if power == 2 else values
+    gaps = np.diff(np.unique(intensity[:, ::7, ::7].numpy()))
     dark = torch.from_numpy(dark_frames(setup, window, channel, power))
     if dark.any():
         intensity -= dark
@@ -141,7 +144,8 @@ def correct_frames(
         _fill(intensity, missing)
         ignored = missing.expand_as(intensity) if saturated is None else saturated | missing
     saturated_count = 0 if saturated is None else int((saturated & ~missing).sum())
-    return CorrectedFrames(intensity, ignored, int((faulty & ~other_colour).sum()), saturated_count)
+    hot_count, step = int((faulty & ~other_colour).sum()), float(gaps.min()) if len(gaps) else 0.0
+    return CorrectedFrames(intensity, ignored, hot_count, saturated_count, step)
 
 
 def _neighbours(image: Tensor) -> Tensor:

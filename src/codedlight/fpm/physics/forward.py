@@ -1,7 +1,7 @@
 """The one forward model of Fourier ptychography, and its loss.
 
     I_f(r) = Σ_m w_m |F⁻¹[exp(iφ(k)) (A(k) O(k + k_m) + S_m(k + k_m))](r)|²
-    L_f    = c_f Σ_r huber(√(I_f(r) + b_f) − a_f(r); δ_f)
+    L_f    = c_f Σ_r huber(e_f(r); δ_f),    e_f = √(I_f + b_f) − √(a_f² ± h_f)
 
 O is the spectrum of a thin specimen, and P = A exp(iφ) the pupil. A *mode* m of the frame f is one
 plane wave: an LED, or one point or wavelength of it, with the spatial frequency k_m and the
@@ -11,7 +11,8 @@ this aperture. It is zero but for a few frequencies, which ``solvers.stray`` cho
 
 a_f is the measured amplitude (the square root of the intensity), b_f the frame's background, and
 c_f its weight. huber(e; δ) is e² up to |e| = δ and linear beyond. Comparing amplitudes makes shot
-noise the same in every pixel.
+noise the same in every pixel. An 8-bit camera rounds a faint frame to one or two values, which say
+only that the intensity is within h_f of a_f². So e_f counts from the nearest point of that range.
 
 Spectra are ``fftshift(fft2(specimen, norm="forward"))``. Frequencies are counted in its pixels,
 in (y, x) order. Sample 0 of a frame lies on sample 0 of the specimen.
@@ -71,6 +72,8 @@ class Measurements(NamedTuple):
     """(frames,): c_f."""
     huber_thresholds: Tensor
     """(frames,): δ_f."""
+    roundings: Tensor
+    """(frames,): h_f."""
     binning: int = 1
     """Samples across one camera pixel, where the camera is too coarse to sample the field."""
 
@@ -177,9 +180,16 @@ def intensities(
     return unbinned(avg_pool2d(frames, binning), binning) if binning > 1 else frames
 
 
+def residuals(predicted: Tensor, amplitudes: Tensor, roundings: Tensor) -> Tensor:
+    """e_f, (frames, y, x), of ``predicted`` intensities that have their background."""
+    measured, reach = amplitudes**2, roundings[:, None, None]
+    nearest = predicted.detach().clamp(measured - reach, measured + reach)
+    return (predicted.sqrt() - nearest.sqrt()) * (amplitudes >= 0)
+
+
 def frame_losses(predicted: Tensor, measurements: Measurements) -> Tensor:
     """L_f, (frames,), of the ``predicted`` intensities."""
-    amplitudes, backgrounds, weights, thresholds, _ = measurements
-    residual = ((predicted + backgrounds[:, None, None]).sqrt() - amplitudes) * (amplitudes >= 0)
+    amplitudes, backgrounds, weights, thresholds, roundings, _ = measurements
+    residual = residuals(predicted + backgrounds[:, None, None], amplitudes, roundings)
     influence = residual.clamp(-thresholds[:, None, None], thresholds[:, None, None])
     return (influence * (2 * residual - influence)).sum((-2, -1)) * weights

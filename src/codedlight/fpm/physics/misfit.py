@@ -37,7 +37,7 @@ def misfit(spectrum: Tensor, system: OpticalSystem, measurements: Measurements) 
     """The loss of ``forward.frame_losses`` with its gradients."""
     if spectrum.device.type in FUSED_DEVICES:
         return _fused(spectrum, system, measurements, predicting=False)[0]
-    amplitudes, backgrounds, frame_weights, thresholds, binning = measurements
+    amplitudes, backgrounds, *per_frame, binning = measurements
     inputs = (spectrum, system.pupil_rad, system.centres_px, system.radii_px, system.weights)
     # Solvers run in inference mode, whose tensors must be copied before autograd may tape them.
     with torch.inference_mode(False), torch.enable_grad():
@@ -46,7 +46,7 @@ def misfit(spectrum: Tensor, system: OpticalSystem, measurements: Measurements) 
         spectrum, pupil, centres, radii, weights, backgrounds, values = leaves
         stray = StrayField(stray.modes.clone(), stray.frequencies_px.clone(), values)
         system = OpticalSystem(centres, radii, weights, system.frames.clone(), pupil, stray)
-        taped = Measurements(amplitudes, backgrounds, frame_weights.clone(), thresholds.clone())
+        taped = Measurements(amplitudes, backgrounds, *(each.clone() for each in per_frame))
         shape = amplitudes.shape[1], amplitudes.shape[2]
         losses = forward.frame_losses(forward.intensities(spectrum, system, shape, binning), taped)
         return Misfit(losses.detach(), *torch.autograd.grad(losses.sum(), leaves))
@@ -59,7 +59,7 @@ def predict(
     if spectrum.device.type not in FUSED_DEVICES:
         return forward.intensities(spectrum, system, shape, binning)
     unused = torch.zeros(int(system.frames[-1]) + 1)
-    blank = Measurements(torch.empty(0, *shape), unused, unused, unused, binning)
+    blank = Measurements(torch.empty(0, *shape), unused, unused, unused, unused, binning)
     return _fused(spectrum, system, blank, predicting=True)[1]
 
 
@@ -118,7 +118,7 @@ def _fused(
         (count * predicting, height * width),
         (2 * len(stray.values),),
     )
-    per_frame = measurements.backgrounds, measurements.weights, measurements.huber_thresholds
+    per_frame = measurements[1:-1]
     outputs = tuple(np.zeros(shape, np.float32) for shape in shapes)
     accumulate_frames(
         np.ascontiguousarray(spectrum.numpy(), np.complex64).view(np.float32),

@@ -50,7 +50,9 @@ PREDICTABLE_NA = 1.6
 EXPOSURE_BIAS, EXPOSURE_SIGMA = 0.1, 0.15
 """Of the logarithm of an exposure that is found from such frames, in simulation."""
 STRAY_SHARE = 0.7
-"""A dark-field frame's stray light is first taken as this share of its dimmest patches."""
+"""A dark-field frame's stray light is first taken as at least this share of its dimmest patches."""
+SPECKLE = 1.5
+"""The speckle of M modes has a mean of at most this times √M its deviation. The rest is stray."""
 BRIGHT_OFFSET, DARK_OFFSET = 0.01, 0.1
 """Added to a frame before its root is taken, as a share of its mean, to tame its darkest noise."""
 
@@ -59,6 +61,8 @@ _USUAL = Free.LOW_ORDER_PUPIL | Free.BACKGROUNDS
 _FIRST = Stage(14, _USUAL, INNER, slow_phase=True, stray=0.03, tv_weight=0.7, settled_rad=0.15)
 OPENING = [replace(_FIRST, glass=False)]
 """The stages after which a fit is judged by ``prediction``."""
+UNCONVINCING = 0.2
+"""A larger prediction error may only mean that the opening has not got far enough."""
 _SLOW = replace(_FIRST, evaluations=20, stray=0.1, least_rounds=0, most_rounds=4, settled_rad=0.05)
 _ALL = Stage(8, _USUAL, tv_weight=1)
 _LAST = Stage(14, _USUAL | Free.PUPIL, slow_phase=True, stray=0.2, tv_weight=1.6)
@@ -85,9 +89,11 @@ def with_frame_levels(tile: Tile) -> Tile:
     frames = tile.intensities / tile.bright_level
     patches = avg_pool2d(frames, 3).flatten(1)
     dimmest = patches.kthvalue(max(1, patches.shape[1] // 100)).values.numpy().astype(float)
-    stray = np.minimum(STRAY_SHARE * dimmest, dimmest)
+    deviations, means = (each.numpy() for each in torch.std_mean(frames, dim=(1, 2)))
+    speckle = SPECKLE * np.sqrt(np.bincount(grid.modes.frames)) * deviations
+    stray = np.clip(means - speckle, STRAY_SHARE * dimmest, dimmest)
     stray[bright] = 0 if bright.all() else stray[~bright].min()
-    signals = (frames.mean(dim=(1, 2)).numpy() - stray).clip(min=10 * LEAST_BACKGROUND)
+    signals = (means - stray).clip(min=10 * LEAST_BACKGROUND)
     offsets = np.where(bright, BRIGHT_OFFSET, DARK_OFFSET) * signals - stray.clip(max=0)
 
     amplitudes = tile.amplitudes.clone()

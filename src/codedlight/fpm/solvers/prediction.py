@@ -16,6 +16,7 @@ Choosing by prediction: Stone, J. R. Stat. Soc. B 36, 111 (1974),
 doi:10.1111/j.2517-6161.1974.tb00994.x.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,6 +47,8 @@ FAINTEST = 2e-3
 FAINT = 0.015
 """Below this contrast a tile shows dust and fringes from other planes, which no image predicts.
 Blank glass in real captures has 0.009 to 0.015."""
+LEAST_WEIGHT = 0.01
+"""A patch that is all noise counts as having this share of signal."""
 MOST_FRAMES = 48
 """So many frames, of twice as many that are brightest, are enough to judge by."""
 CHANCE_SIGMAS, LEAST_GAIN = 2.0, 0.03
@@ -98,11 +101,25 @@ class Prediction:
         return bool(gains.mean() > max(chance, LEAST_GAIN))
 
 
+def pooled(folds: Sequence[Prediction]) -> Prediction:
+    """Of fits that hid other patches. In each frame a patch counts by its share of signal."""
+    errors, signals, levels = (
+        np.array([np.broadcast_to(getattr(fold, name), fold.errors.shape) for fold in folds])
+        for name in ("errors", "signals", "levels")
+    )
+    weights = signals.clip(min=LEAST_WEIGHT) ** 2
+    errors, signals, levels = (
+        (x * weights).sum(0) / weights.sum(0) for x in (errors, signals, levels)
+    )
+    return Prediction(errors, signals, max(fold.contrast for fold in folds), levels)
+
+
 def _patches(tile: Tile, frames: Array) -> list[tuple[slice, slice]]:
     """Where each frame is hidden, in whole camera pixels of the unpadded grid."""
     bins = tile.grid.binning
     height, width = (side // bins // PATCHES * bins for side in tile.grid.unpadded_shape)
-    rows, columns = np.divmod((frames * GOLDEN % 1 * PATCHES**2).astype(int), PATCHES)
+    numbers = (frames * GOLDEN % 1 * PATCHES**2).astype(int) + tile.fold * (PATCHES + 1)
+    rows, columns = np.divmod(numbers % PATCHES**2, PATCHES)
     return [
         np.s_[y * height : (y + 1) * height, x * width : (x + 1) * width]
         for y, x in zip(rows.tolist(), columns.tolist(), strict=True)
@@ -173,7 +190,7 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
     filled = torch.where(measured < 0, model, measured)[:, ::bins, ::bins].cpu()
     floors = noise_of_frames(filled) ** 2 / shares * BLURRED_NOISE
-    floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2
+    floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2 + tile.rounding_variances[frames]
     powers = (null / valid.sum((1, 2)).clamp(min=1)).cpu().numpy()
     signals[frames] = 1 - floors / (powers + 1e-30)
     contrast = float(np.sort((powers - floors).clip(min=0))[-3:].mean() ** 0.5)

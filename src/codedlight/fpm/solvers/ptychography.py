@@ -6,14 +6,18 @@ from dataclasses import replace
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
-from codedlight.fpm.solvers.prediction import FAINT, Prediction, predict_hidden, with_patches_hidden
+from codedlight.fpm.solvers.prediction import (
+    FAINT,
+    LEAST_GAIN,
+    Prediction,
+    predict_hidden,
+    with_patches_hidden,
+)
 from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.tile import Tile
 
-UNCONVINCING = 0.4
-"""A larger prediction error may only mean that the fit has not got far enough."""
 MOST_FURTHER, FURTHER_EVALUATIONS, FURTHER_STRAY = 2, 20, 0.1
-"""So the opening's last stage is run again so many times, with these ``Stage`` values."""
+"""An unconvincing opening runs its last stage so many more times, with these ``Stage`` values."""
 
 
 def run(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
@@ -28,22 +32,22 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
     The default plan is the opening, which goes on while it predicts badly but ever better. It also
     tries the exposure that multiplexed dark-field frames seem to have had.
     """
-    opening = (multiplexed if tile.grid.modes.multiplexed else sequential).OPENING
+    solver = multiplexed if tile.grid.modes.multiplexed else sequential
     hidden = with_patches_hidden(tile)
     starts: list[Estimate | None] = [None]
     if tile.grid.modes.multiplexed and tile.usable.any() and not plan:
         stated = multiplexed.fit_bright_field(hidden)
         starts = [stated, *filter(None, [multiplexed.with_dark_exposure(hidden, stated)])]
-    fits = [run(hidden, plan or opening, start) for start in starts]
+    fits = [run(hidden, plan or solver.OPENING, start) for start in starts]
     tests = [(fit, predict_hidden(tile, fit)) for fit in fits]
     estimate, prediction = tests[-1] if tests[-1][1].gain_over(tests[0][1]) > 0 else tests[0]
-    further = replace(opening[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
+    further = replace(solver.OPENING[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
     for _ in range(0 if plan else MOST_FURTHER):
-        if not prediction.error > UNCONVINCING or prediction.contrast < FAINT:
+        if not prediction.error > solver.UNCONVINCING or prediction.contrast < FAINT:
             break
         earlier, estimate = prediction, run(hidden, [further], estimate)
         prediction, estimate = predict_hidden(tile, estimate), replace(estimate, settled=False)
-        if not prediction.beats(earlier):
+        if prediction.gain_over(earlier) < LEAST_GAIN:
             break
     return estimate, prediction
 

@@ -48,6 +48,8 @@ DAMPING = 0.3
 """Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
 """No frame's variance is taken as less than this share of the typical one."""
+ROUNDING_SHARE = 0.15
+"""Within a count the loss is zero, so the residuals would understate a coarse frame's variance."""
 LEAST_NOISE = 3e-4
 """No frame is trusted beyond this share of the bright-field amplitude, even if noiseless."""
 
@@ -104,7 +106,7 @@ class _Objective:
             backgrounds=estimate.backgrounds[frames],
         )
         self.least_loss = np.inf
-        variances = estimate.variances[frames]
+        variances = np.maximum(estimate.variances, ROUNDING_SHARE * tile.rounding_variances)[frames]
         weights = 0.5 / (variances * grid.binning**2)
         self.frame_weights = weights * tile.valid_counts[frames]
         self.measurements = Measurements(
@@ -112,6 +114,7 @@ class _Objective:
             grid.tensor(start.backgrounds),
             grid.tensor(weights),
             grid.tensor(stage.huber_sigmas * np.sqrt(variances)),
+            grid.tensor(tile.roundings[frames]),
             grid.binning,
         )
 

@@ -28,6 +28,8 @@ EDGE_WIDTH = 0.05
 """δ, in apertures: about the spread of angles that diffraction gives a cell's light."""
 SLOPE_GAIN, GLOW_GAIN = 2.5, 2.0
 """Of the two guesses. A cell turns more light across the edge than it has, so both fall short."""
+ABSORBING = 0.2
+"""The guess counts by half in a specimen whose amplitude has this contrast."""
 REACH = 0.18
 """LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
 WIDEST, WINDOW_BLOCKS = 24, 7
@@ -81,6 +83,12 @@ def _with_likeliest_wavefront(tile: Tile, estimate: Estimate, frames: Array) -> 
     return best if most > PLAINLY * least else estimate
 
 
+def _transparency(estimate: Estimate) -> float:
+    """From 1 to 0. The edges of an absorber send light across the aperture's edge too."""
+    deviation, mean = torch.std_mean(fast_fft2(estimate.spectrum, inverse=True).abs())
+    return 1 / (1 + float(deviation / mean / ABSORBING) ** 4)
+
+
 def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     """An estimate of no phase, with the phase that the frames at the edge suggest."""
     grid, modes = tile.grid, tile.grid.modes
@@ -123,4 +131,5 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     y, x = basis.orders[0][:, None] / radius_y, basis.orders[1] / radius_x
     ripples = (y * down.flip(0) + x * across.flip(1)) / (y**2 + x**2 + (BAND[0] / radius_px) ** 2)
     agreement = float(torch.cosine_similarity(ripples.flatten(), glow.flatten(), dim=0))
-    return with_ripples(grid, estimate, SLOPE_GAIN * ripples + GLOW_GAIN * agreement * glow)
+    guess = SLOPE_GAIN * ripples + GLOW_GAIN * agreement * glow
+    return with_ripples(grid, estimate, _transparency(estimate) * guess)

@@ -32,6 +32,9 @@ LEAST_POWER = 0.02
 """Wiener's S is at least this share of the noise, so that new frequencies can still appear."""
 BUMP_POWER = 0.75
 """S is moved this share of the way, in logarithm, to the least power of the rings inside it."""
+KINSHIP_BAND, KINSHIP_FROM, KINSHIP_TRUST = (0.6, 1.6), 0.5, 0.9
+"""In apertures: where ρ is measured, and from where on it is expected. Then the share of it that
+is expected."""
 TV_SMOOTHING = 0.5
 """ε over the mean gradient. Smaller gradients count quadratically, which keeps the loss smooth."""
 LEAST_GRADIENT = 2e-3
@@ -74,8 +77,18 @@ def _without_bumps(power: Tensor, radii_px: Array) -> Tensor:
     return torch.minimum(power, power ** (1 - BUMP_POWER) * envelope**BUMP_POWER)
 
 
+def _opposite(spectrum: Tensor) -> Tensor:
+    """The values at −k."""
+    return spectrum.flip(0, 1).roll((1, 1), (0, 1))
+
+
 class Wiener:
-    """A Wiener filter inside the fit: it damps only what is weaker than its noise."""
+    """A Wiener filter inside the fit: it damps only what is weaker than its noise.
+
+    Where one substance makes all of a specimen's absorption and phase, O(−k) = ρ O*(k) with
+    |ρ| = 1. So ρ is measured where the frames fix both, and lets opposite LEDs vouch for each other
+    at finer detail. With v = O / √S, R = Σ_k (|v(k)|² − Re ρ* v(k) v(−k)) / (1 − |ρ|²).
+    """
 
     def __init__(self, start: Tensor, hessian: Hessian) -> None:
         power = start.real**2 + start.imag**2
@@ -83,10 +96,17 @@ class Wiener:
         coarse = _without_bumps(coarse[0], hessian.radii_px)[None]
         local = interpolate(coarse[None], start.shape, mode="bilinear")[0, 0]
         noise = 1 / hessian.spectrum.clamp(min=float(hessian.mode_curvatures.min()))
-        self.curvature = 2 / (local + LEAST_POWER * noise)
+        frequency = radial_frequency(start.shape, hessian.radii_px, start.device)
+        band = start * (frequency * (frequency > KINSHIP_BAND[0]) * (frequency < KINSHIP_BAND[1]))
+        band_power = torch.vdot(band.flatten(), band.flatten()).real + 1e-30
+        rho = KINSHIP_TRUST * complex(band.flatten() @ _opposite(band).flatten() / band_power)
+        fine = frequency > KINSHIP_FROM
+        self.curvature = 2 / ((local + LEAST_POWER * noise) * (1 - abs(rho) ** 2 * fine))
+        self._cross = (self.curvature * _opposite(self.curvature) * fine).sqrt() * -rho
 
     def __call__(self, spectrum: Tensor) -> tuple[float, Tensor]:
-        gradient = spectrum * self.curvature
+        gradient = _opposite(spectrum).conj_physical_().mul_(self._cross)
+        gradient += spectrum * self.curvature
         left, right = (values.view(torch.float32).flatten() for values in (gradient, spectrum))
         return float(left @ right) / 2, gradient
 

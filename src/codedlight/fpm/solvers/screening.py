@@ -1,5 +1,7 @@
 """Finding the frames of a tile that hold nothing: those of dead LEDs, and dropped ones."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -16,7 +18,8 @@ at its own angle count as nearer."""
 def screened_tile(grid: TileGrid, corrected: CorrectedFrames) -> Tile:
     """The tile without its dropped frames."""
     frames, ignored = on_model_grid(grid, corrected)
-    return make_tile(grid, frames, ignored, dropped_frames(grid, frames))
+    tile = make_tile(grid, frames, ignored, dropped_frames(grid, frames))
+    return replace(tile, step=corrected.step / tile.bright_level)
 
 
 def dropped_frames(grid: TileGrid, frames: Tensor) -> Array:

@@ -35,6 +35,8 @@ WITH_EDGE = Stage(
 """The stray field is held tight at first, so that the specimen gets the frames' slow changes."""
 OPENING = [*CLEAR_OF_EDGE, replace(WITH_EDGE, evaluations=11, settled_rad=0.15)]
 """The stages after which a fit is judged by ``prediction``."""
+UNCONVINCING = 0.4
+"""A larger prediction error may only mean that the opening has not got far enough."""
 PATIENT_OPENING = [
     *(replace(stage, evaluations=10, slow_phase=True) for stage in CLEAR_OF_EDGE),
     OPENING[-1],

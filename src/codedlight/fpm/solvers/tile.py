@@ -22,7 +22,7 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.camera import CorrectedFrames
-from codedlight.fpm.physics.forward import resized, spectrum_of, unbinned
+from codedlight.fpm.physics.forward import residuals, resized, spectrum_of, unbinned
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.misfit import predict
 from codedlight.fpm.physics.noise import noise_of_frames
@@ -32,6 +32,8 @@ CLEAR_OF_EDGE_PX = 3
 """An LED this far from the pupil's edge is surely bright or surely dark, if the setup is right."""
 LEAST_BACKGROUND = 1e-8
 """Keeps the root of a noiseless dark frame differentiable."""
+FINE_STEP = 2e-4
+"""With smaller counts, as a share of the bright field, any camera's noise hides the rounding."""
 LEAST_VALID_SHARE = 0.05
 """A frame with a smaller share of valid pixels is left out."""
 
@@ -54,6 +56,10 @@ class Tile:
     dark_level: float
     """d, in the same."""
     initial: Estimate
+    step: float = 0.0
+    """One count of the camera, over s."""
+    fold: int = 0
+    """Which of the ways to hide parts of the frames ``prediction`` takes."""
 
     @property
     def usable(self) -> Array:
@@ -76,6 +82,11 @@ class Tile:
         intensity = predict(spectrum, system, grid.shape, grid.binning)[:, *grid.unpadded]
         return intensity.add_(grid.tensor(estimate.backgrounds[frames])[:, None, None]).sqrt_()
 
+    def residuals(self, estimate: Estimate, frames: Array) -> Tensor:
+        """``predicted`` less ``measured``, as far as rounding cannot account for it."""
+        predicted, roundings = self.predicted(estimate, frames), self.roundings[frames]
+        return residuals(predicted.square(), self.measured(frames), self.grid.tensor(roundings))
+
     @cached_property
     def contrasts(self) -> Array:
         """(frames,): the standard deviation of each frame's amplitude."""
@@ -88,9 +99,30 @@ class Tile:
     @cached_property
     def noises(self) -> Array:
         """(frames,): the amplitude's noise, which is the intensity's over twice the amplitude."""
+        return np.asarray(self._intensity_noises / self._slopes)
+
+    @cached_property
+    def roundings(self) -> Array:
+        """(frames,): h_f of ``physics.forward``. It is half a count, less what noise stirs up."""
+        if self.step < FINE_STEP:
+            return np.zeros(len(self.intensities))
+        per_pixel = self._intensity_noises / min(self.grid.samples_per_pixel, 1)
+        return np.asarray((self.step / 2 - per_pixel).clip(min=0))
+
+    @property
+    def rounding_variances(self) -> Array:
+        """(frames,): of the amplitude, for an intensity that lies anywhere within h_f."""
+        return np.asarray((self.roundings / self._slopes) ** 2 / 3)
+
+    @property
+    def _slopes(self) -> Array:
+        """Of the intensity by the amplitude, at each frame's mean."""
+        return np.asarray(2 * np.sqrt(self.mean_intensities + self.initial.backgrounds))
+
+    @cached_property
+    def _intensity_noises(self) -> Array:
         bins = self.grid.binning
-        noise = noise_of_frames(self.intensities[:, ::bins, ::bins] / self.bright_level)
-        return np.asarray(noise / np.sqrt(self.mean_intensities + self.initial.backgrounds) / 2)
+        return noise_of_frames(self.intensities[:, ::bins, ::bins]) / self.bright_level
 
 
 def on_model_grid(grid: TileGrid, corrected: CorrectedFrames) -> tuple[Tensor, Tensor | None]:

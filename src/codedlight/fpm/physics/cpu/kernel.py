@@ -169,11 +169,13 @@ def _average_bins(image: Array, width: int, binning: int) -> None:
 @compiled
 def _huber_loss(image: Array, amplitudes: Array, frame: Array, totals: Array) -> None:
     """Replace intensities by the loss's derivatives. ``totals`` gets the loss and their sum."""
-    background, weight, threshold = frame[0], frame[1], frame[2]
+    background, weight, threshold, rounding = frame[0], frame[1], frame[2], frame[3]
     loss = slope = f32(0)
     for i in range(len(image)):
-        amplitude = np.sqrt(image[i] + background)
-        residual = amplitude - amplitudes[i] if amplitudes[i] >= 0 else f32(0)
+        predicted, measured = image[i] + background, amplitudes[i] * amplitudes[i]
+        nearest = min(max(predicted, measured - rounding), measured + rounding)
+        amplitude = np.sqrt(predicted)
+        residual = amplitude - np.sqrt(nearest) if amplitudes[i] >= 0 else f32(0)
         influence = min(max(residual, -threshold), threshold)
         loss += influence * (f32(2) * residual - influence)
         image[i] = weight * influence / amplitude
@@ -198,9 +200,9 @@ def accumulate_frames(
     """Add up the loss and gradients of the frames, whose modes begin at ``starts``.
 
     ``modes`` rows are (dy, dx, 1/ry, 1/rx, edge sharpness, weight), and ``frames`` rows are
-    (background, weight, Huber threshold). If ``predicted`` is not empty, it is filled with the
-    intensities and no loss is taken. ``strays`` holds where each mode's stray values begin, their
-    places in its window, and the values.
+    (background, weight, Huber threshold, rounding). If ``predicted`` is not empty, it is filled
+    with the intensities and no loss is taken. ``strays`` holds where each mode's stray values
+    begin, their places in its window, and the values.
     """
     twiddles_y, twiddles_x, work, window, window_floats, outward, inward = scratch[:7]
     fields, field_floats, pupils, image = scratch[7:]
