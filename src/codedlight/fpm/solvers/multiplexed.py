@@ -14,7 +14,7 @@ Multiplexed FPM: Tian et al., Biomed. Opt. Express 5, 2376 (2014), doi:10.1364/B
 priors and the plans are our own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -49,6 +49,8 @@ PREDICTABLE_NA = 1.6
 """Dark-field frames within this many apertures show mostly what the bright-field ones hold."""
 EXPOSURE_BIAS, EXPOSURE_SIGMA = 0.1, 0.15
 """Of the logarithm of an exposure that is found from such frames, in simulation."""
+EXPOSURE_STEP, EXPOSURE_TRIALS = 0.5, 4
+"""Shorter exposures are tried in such steps of that logarithm, while they predict better."""
 STRAY_SHARE = 0.7
 """A dark-field frame's stray light is first taken as at least this share of its dimmest patches."""
 SPECKLE = 1.5
@@ -58,7 +60,7 @@ BRIGHT_OFFSET, DARK_OFFSET = 0.01, 0.1
 
 # Gains stay fixed here: total variation would gladly flatten the specimen and raise them.
 _USUAL = Free.LOW_ORDER_PUPIL | Free.BACKGROUNDS
-_FIRST = Stage(14, _USUAL, INNER, slow_phase=True, stray=0.03, tv_weight=0.7, settled_rad=0.15)
+_FIRST = Stage(30, _USUAL, INNER, slow_phase=True, stray=0.03, tv_weight=0.7, settled_rad=0.15)
 OPENING = [replace(_FIRST, glass=False)]
 """The stages after which a fit is judged by ``prediction``."""
 UNCONVINCING = 0.2
@@ -149,16 +151,16 @@ def fit_bright_field(tile: Tile) -> Estimate:
     return solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], start, edges=1)
 
 
-def with_dark_exposure(tile: Tile, estimate: Estimate) -> Estimate | None:
-    """``fit_bright_field``'s estimate, with the exposure that it gives the dark-field frames.
+def with_dark_exposures(tile: Tile, estimate: Estimate) -> Iterator[Estimate]:
+    """``fit_bright_field``'s estimate, with the exposures that the dark-field frames may have had.
 
-    Labs often expose the two kinds differently without saying so. None if no difference shows. A
-    thick specimen looks like a long exposure, so this is only a hypothesis.
+    Labs often expose the two kinds differently without saying so. What the bright field misses of
+    a thick specimen looks like a long exposure, so the first is the longest that they can have had.
     """
     dark = tile.usable & (tile.grid.direct_light(estimate, CLEAR_OF_EDGE_PX) == 0)
     clear = dark & (tile.grid.direct_light(estimate, -1) == 0)
     if dark.all() or not clear.any():
-        return None
+        return
     off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
     frames = np.flatnonzero(clear & (off_axis <= max(PREDICTABLE_NA, off_axis[clear].min())))
     inner = np.s_[:, 3:-3, 3:-3]
@@ -169,8 +171,9 @@ def with_dark_exposure(tile: Tile, estimate: Estimate) -> Estimate | None:
     pair = ((pair - means) * valid).flatten(1)
     (predicted, covariance), (_, measured) = (pair @ pair.T).tolist()
     if not covariance > 0.5 * (predicted * measured) ** 0.5:  # They correlate too little to tell.
-        return None
-    gain = np.log(covariance / predicted) - EXPOSURE_BIAS
-    if abs(gain) < 2 * EXPOSURE_SIGMA:
-        return None
-    return replace(estimate, frame_gains=estimate.frame_gains + gain * dark)
+        return
+    longest = np.log(covariance / predicted) - EXPOSURE_BIAS
+    for gain in longest - EXPOSURE_STEP * np.arange(EXPOSURE_TRIALS):
+        if abs(gain) < 2 * EXPOSURE_SIGMA:
+            return
+        yield replace(estimate, frame_gains=estimate.frame_gains + gain * dark)

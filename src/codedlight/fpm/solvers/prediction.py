@@ -103,14 +103,9 @@ class Prediction:
 
 def pooled(folds: Sequence[Prediction]) -> Prediction:
     """Of fits that hid other patches. In each frame a patch counts by its share of signal."""
-    errors, signals, levels = (
-        np.array([np.broadcast_to(getattr(fold, name), fold.errors.shape) for fold in folds])
-        for name in ("errors", "signals", "levels")
-    )
-    weights = signals.clip(min=LEAST_WEIGHT) ** 2
-    errors, signals, levels = (
-        (x * weights).sum(0) / weights.sum(0) for x in (errors, signals, levels)
-    )
+    figures = np.array([np.broadcast_arrays(f.errors, f.signals, f.levels) for f in folds])
+    weights = figures[:, 1:2].clip(min=LEAST_WEIGHT) ** 2
+    errors, signals, levels = (figures * weights).sum(axis=0) / weights.sum(axis=0)
     return Prediction(errors, signals, max(fold.contrast for fold in folds), levels)
 
 

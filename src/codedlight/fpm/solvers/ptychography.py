@@ -30,17 +30,23 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
     """A fit to all but a patch of each frame, and how it predicts those.
 
     The default plan is the opening, which goes on while it predicts badly but ever better. It also
-    tries the exposure that multiplexed dark-field frames seem to have had.
+    tries the exposures that multiplexed dark-field frames seem to have had.
     """
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
     hidden = with_patches_hidden(tile)
-    starts: list[Estimate | None] = [None]
-    if tile.grid.modes.multiplexed and tile.usable.any() and not plan:
-        stated = multiplexed.fit_bright_field(hidden)
-        starts = [stated, *filter(None, [multiplexed.with_dark_exposure(hidden, stated)])]
-    fits = [run(hidden, plan or solver.OPENING, start) for start in starts]
-    tests = [(fit, predict_hidden(tile, fit)) for fit in fits]
-    estimate, prediction = tests[-1] if tests[-1][1].gain_over(tests[0][1]) > 0 else tests[0]
+
+    def tested(start: Estimate | None) -> tuple[Estimate, Prediction]:
+        fit = run(hidden, plan or solver.OPENING, start)
+        return fit, predict_hidden(tile, fit)
+
+    exposed = tile.grid.modes.multiplexed and tile.usable.any() and not plan
+    stated = multiplexed.fit_bright_field(hidden) if exposed else None
+    estimate, prediction = tested(stated)
+    rivals = multiplexed.with_dark_exposures(hidden, stated) if stated else ()
+    for rival, found in map(tested, rivals):
+        if found.gain_over(prediction) < LEAST_GAIN:
+            break
+        estimate, prediction = rival, found
     further = replace(solver.OPENING[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
     for _ in range(0 if plan else MOST_FURTHER):
         if not prediction.error > solver.UNCONVINCING or prediction.contrast < FAINT:

@@ -28,8 +28,9 @@ EDGE_WIDTH = 0.05
 """δ, in apertures: about the spread of angles that diffraction gives a cell's light."""
 SLOPE_GAIN, GLOW_GAIN = 2.5, 2.0
 """Of the two guesses. A cell turns more light across the edge than it has, so both fall short."""
-ABSORBING = 0.2
-"""The guess counts by half in a specimen whose amplitude has this contrast."""
+ABSORBING, LEAST_TRANSPARENCY = 0.1, 0.4
+"""The guess counts by half in a specimen whose amplitude has this contrast. It is not made where
+it would count by less than the second."""
 REACH = 0.18
 """LEDs count that lie within so many apertures of the edge, beyond those nearest to it."""
 WIDEST, WINDOW_BLOCKS = 24, 7
@@ -110,7 +111,9 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
         np.minimum.at(closest, modes.frames, abs(distances))
         cut = frames[np.argsort(closest[frames], kind="stable")[:CUT_FRAMES]]
         estimate = _with_likeliest_wavefront(tile, estimate, np.sort(cut))
-    estimate = with_expected_stray(tile.grid, estimate, frames)
+    estimate, transparency = with_expected_stray(grid, estimate, frames), _transparency(estimate)
+    if transparency < LEAST_TRANSPARENCY:
+        return estimate
     measured, predicted = tile.measured(frames), tile.predicted(estimate, frames)
     changes = (measured.square() - predicted.square()) * (measured >= 0)
     changes -= _background(changes, WIDEST * np.divide(grid.shape, grid.pupil_radii_px))
@@ -132,4 +135,4 @@ def with_refraction(tile: Tile, estimate: Estimate) -> Estimate:
     ripples = (y * down.flip(0) + x * across.flip(1)) / (y**2 + x**2 + (BAND[0] / radius_px) ** 2)
     agreement = float(torch.cosine_similarity(ripples.flatten(), glow.flatten(), dim=0))
     guess = SLOPE_GAIN * ripples + GLOW_GAIN * agreement * glow
-    return with_ripples(grid, estimate, _transparency(estimate) * guess)
+    return with_ripples(grid, estimate, transparency * guess)

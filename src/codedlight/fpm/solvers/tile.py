@@ -84,8 +84,10 @@ class Tile:
 
     def residuals(self, estimate: Estimate, frames: Array) -> Tensor:
         """``predicted`` less ``measured``, as far as rounding cannot account for it."""
-        predicted, roundings = self.predicted(estimate, frames), self.roundings[frames]
-        return residuals(predicted.square(), self.measured(frames), self.grid.tensor(roundings))
+        predicted, measured = self.predicted(estimate, frames), self.measured(frames)
+        if not self.roundings.any():
+            return predicted.sub_(measured)
+        return residuals(predicted.square_(), measured, self.grid.tensor(self.roundings[frames]))
 
     @cached_property
     def contrasts(self) -> Array:

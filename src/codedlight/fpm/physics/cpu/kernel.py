@@ -172,10 +172,12 @@ def _huber_loss(image: Array, amplitudes: Array, frame: Array, totals: Array) ->
     background, weight, threshold, rounding = frame[0], frame[1], frame[2], frame[3]
     loss = slope = f32(0)
     for i in range(len(image)):
-        predicted, measured = image[i] + background, amplitudes[i] * amplitudes[i]
-        nearest = min(max(predicted, measured - rounding), measured + rounding)
+        predicted, nearest = image[i] + background, amplitudes[i]
+        if rounding > 0:
+            measured = nearest * nearest
+            nearest = np.sqrt(min(max(predicted, measured - rounding), measured + rounding))
         amplitude = np.sqrt(predicted)
-        residual = amplitude - np.sqrt(nearest) if amplitudes[i] >= 0 else f32(0)
+        residual = amplitude - nearest if amplitudes[i] >= 0 else f32(0)
         influence = min(max(residual, -threshold), threshold)
         loss += influence * (f32(2) * residual - influence)
         image[i] = weight * influence / amplitude
