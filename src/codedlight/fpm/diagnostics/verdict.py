@@ -12,7 +12,7 @@ from codedlight.core.findings import numbered
 from codedlight.core.remarks import Remarks, blank_remarks
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.prediction import FAINT
+from codedlight.fpm.solvers.prediction import FAINT, FAINT_SHARE
 
 Blank: TypeAlias = Literal["unlit", "featureless", "saturated", "below dark", "unusable"]
 Fault: TypeAlias = Literal["fit", "prediction", "halves"]
@@ -49,8 +49,6 @@ BAD_DISAGREEMENT_RAD, BAD_DISAGREEMENT_SHARE = 0.15, 0.5
 """The same if the halves' slow phases differ by more than both this angle and this share of it."""
 BAD_TILES = 0.25
 """The share of all structure that such tiles must hold to flag the whole result."""
-FAINT_SHARE = 0.3
-"""A tile with less than this share of the field's largest contrast counts as faint too."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ FAINTEST = 2e-3
 FAINT = 0.015
 """Below this contrast a tile shows dust and fringes from other planes, which no image predicts.
 Blank glass in real captures has 0.009 to 0.015."""
+FAINT_SHARE = 0.3
+"""What has less than this share of the largest contrast around it is faint beside that."""
+DUSTY = 2 * FAINT
+"""Single patches of blank glass reach this. They are not judged where others show a specimen."""
 LEAST_WEIGHT = 0.01
 """A patch that is all noise counts as having this share of signal."""
 MOST_FRAMES = 48
@@ -185,8 +189,11 @@ def predict_hidden(tile: Tile, estimate: Estimate) -> Prediction:
     errors[frames] = (1 - explained).clamp(min=1e-4).cpu().numpy()
     filled = torch.where(measured < 0, model, measured)[:, ::bins, ::bins].cpu()
     floors = noise_of_frames(filled) ** 2 / shares * BLURRED_NOISE
-    floors += (FAINTEST * means.flatten().cpu().numpy()) ** 2 + tile.rounding_variances[frames]
+    amplitudes = means.flatten().cpu().numpy()
+    floors += (FAINTEST * amplitudes) ** 2 + tile.rounding_variances[frames]
     powers = (null / valid.sum((1, 2)).clamp(min=1)).cpu().numpy()
-    signals[frames] = 1 - floors / (powers + 1e-30)
-    contrast = float(np.sort((powers - floors).clip(min=0))[-3:].mean() ** 0.5)
+    contrasts = (powers - floors).clip(min=0) ** 0.5
+    contrast = float(np.mean(np.sort(contrasts)[-3:] ** 2) ** 0.5)
+    glass = contrasts < min(DUSTY, FAINT_SHARE * contrast) * amplitudes
+    signals[frames] = np.where(glass, 0, 1 - floors / (powers + 1e-30))
     return Prediction(errors, signals, contrast, levels)
