@@ -91,7 +91,8 @@ def likely_cause(data: CalibrationData, setup: FpmSetup) -> Remarks:
         return misplaced
     else:
         cause = (
-            "Check, in this order: the order of the frames, [leds] pitch_mm and distance_mm, "
-            "[frames] values, and the magnification and wavelength."
+            "Check, in this order: that the field shows more than bare glass, the order of the "
+            "frames, [leds] pitch_mm and distance_mm, [frames] values, and the magnification and "
+            "wavelength."
         )
     return Remarks(doubts=(f"No geometry explains the frames. {cause}",))

@@ -59,7 +59,8 @@ def _fit_multiplexed(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
     The outer frames stay out. They are met by the prior, which would draw the LEDs inwards.
     """
     posing = replace(MULTIPLEXED_POSING, free=MULTIPLEXED_POSING.free | also, most_rounds=4)
-    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing])
+    whole = replace(posing, free=posing.free | Free.PUPIL, most_rounds=1)
+    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
     loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)
     return rigid, multiplexed.solve(tile, [loose], rigid)
 
@@ -67,7 +68,7 @@ def _fit_multiplexed(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
 def fine_fit(data: CalibrationData, setup: FpmSetup, also: Free) -> FineFit:
     """Fit the main window. ``also`` may free the aperture and the LEDs' width.
 
-    It never sees the patches by which its corrections will be judged.
+    It does not see the patches of the first fold, by which its corrections will be judged.
     """
     setup = with_first_width(setup) if Free.WIDTH in also else setup
     tile = with_patches_hidden(data.tile(setup, data.main))

@@ -89,7 +89,7 @@ def _best_values(data: CalibrationData, read: FpmSetup, coarse: Trial, other: Tr
         return stated
     rival = _outcome(data, other_values(read), other)
     gain = rival.trial.prediction.gain_over(stated.trial.prediction)
-    if gain > CLEAR_LEAD and rival.trial.beats(stated.trial):
+    if gain > CLEAR_LEAD and rival.trial.likely_beats(stated.trial):
         return rival
     by_noise = {noise, values_by_noise(rival.fit)} - {None}
     return rival if gain > -LEAST_GAIN and by_noise == {rival.read.frames.values} else stated

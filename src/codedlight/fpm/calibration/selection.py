@@ -43,11 +43,6 @@ def _stated_geometry(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     return fitted.replace(leds=stated.leds.replace(**kept), optics=optics)
 
 
-def _pose_beats(fitted: Trial, stated: Trial) -> bool:
-    """Arrays are seldom just where they are said to be, so a moved one needs less evidence."""
-    return fitted.beats(stated) or fitted.prediction.beats(stated.prediction, sigmas=1)
-
-
 def _stated_brightness(stated: FpmSetup, fitted: FpmSetup) -> FpmSetup:
     return fitted.replace(
         leds=fitted.leds.replace(brightness=stated.leds.brightness),
@@ -71,7 +66,7 @@ def _wider_beats(fitted: Trial, stated: Trial) -> bool:
 UNDOING: dict[Callable[[FpmSetup, FpmSetup], FpmSetup], Callable[[Trial, Trial], bool]] = {
     _stated_positions: Trial.beats,
     _stated_aperture: Trial.beats,
-    _stated_geometry: _pose_beats,
+    _stated_geometry: Trial.likely_beats,
     _stated_brightness: Trial.brighter_beats,
     _stated_width: _wider_beats,
 }

@@ -70,7 +70,8 @@ _PROBE = [
     replace(WITH_EDGE, evaluations=16, free=Free.PUPIL, na_limit=MIDDLE, stray=0.1),
 ]
 """Leaves the LEDs and their brightness as the setup has them."""
-_MULTIPLEXED_PROBE = [*multiplexed.OPENING, replace(multiplexed.OPENING[0], stray=0.1)]
+_BRIEF = replace(multiplexed.OPENING[0], evaluations=14)
+_MULTIPLEXED_PROBE = [*multiplexed.OPENING, replace(_BRIEF, stray=0.1)]
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,10 @@ class Trial:
         """Frame by frame, or overall where the two put different frames near the axis."""
         plainly = self.rank * DECISIVE**2 < other.error - GOOD_ENOUGH / 2
         return plainly or self.prediction.beats(other.prediction)
+
+    def likely_beats(self, other: "Trial") -> bool:
+        """On less evidence, for a fault that is common, such as a misplaced array."""
+        return self.beats(other) or self.prediction.beats(other.prediction, sigmas=1)
 
     def brighter_beats(self, other: "Trial") -> bool:
         """For a change of brightness, where a few frames are enough and their levels count too."""
@@ -139,7 +144,7 @@ def quick_fit(data: CalibrationData, setup: FpmSetup, window: Window | None = No
     """Fit the pose and the focus to the frames near the axis, by default on the small window."""
     window = window or data.small
     if data.multiplexed:
-        return _fit(data, setup, window, [*multiplexed.OPENING, MULTIPLEXED_POSING])
+        return _fit(data, setup, window, [_BRIEF, MULTIPLEXED_POSING])
     first = _fit(data, setup, window, _FROM_SPECIMEN)
     if not GOOD_ENOUGH < first.error < HOPELESS:
         return first
