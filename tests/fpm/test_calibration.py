@@ -2,9 +2,13 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 import codedlight
+from codedlight.fpm import charts
 from codedlight.fpm.calibration.corrections import describe_corrections
+from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.search import search
 from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.specimens import cells
 
@@ -108,6 +112,17 @@ def test_a_multiplexed_capture_starts_from_a_full_scans_calibration(bench):
     result = solved(stated, ten.data, calibration=known)
     assert score(result.image, truth).phase_rmse_rad < 0.17
     assert "calibration" not in result.details
+
+
+def test_the_search_finds_a_shifted_array_from_ten_frames_of_a_chart(bench):
+    def chart(shape):
+        return 1.05 - abs(charts.usaf_specimen(shape, 0.54, charts.usaf(6, 7)))
+
+    frames, _ = bench.record(spots_mm=bench.spots_mm() + (1.1 - 0.9j), specimen=chart)
+    scan = codedlight.Capture(bench.setup(), frames)
+    ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
+    data = CalibrationData(ten.setup, 0, torch.device("cpu"), ten.data, (), list(range(10)))
+    assert search(data, ten.setup).setup.leds.offset_mm == pytest.approx([1.1, -0.9], abs=0.5)
 
 
 def test_multiplexed_frames_out_of_order_are_flagged(scan):

@@ -162,8 +162,12 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
     point = torch.from_numpy(rng.standard_normal(sum(objective.sizes), np.float32))
     point[fine : fine + slow] *= 10
     aperture = next(own for part, own, _ in unknowns(objective) if part == "aperture")
-    point[aperture] = 3  # Far enough from its best to have a slope.
     point[next(own for part, own, _ in unknowns(objective) if part == "widening")] = 0.2
+    slopes = {}
+    for place in (3, -3):  # One of them is far enough from its best to have a slope.
+        point[aperture] = place
+        slopes[place] = abs(float(objective(point)[1][aperture]))
+    point[aperture] = max(slopes, key=slopes.get)
     gradient = objective(point)[1]
     assert len(list(unknowns(objective))) == 11 + bool(stray)
     for part, own, size in unknowns(objective):

@@ -5,16 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter
 
 import codedlight
+from codedlight.fpm.calibration.trials import FOLDS
 from codedlight.fpm.diagnostics import verdict
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.solvers import multiplexed, sequential
-from codedlight.fpm.solvers.prediction import Prediction, with_patches_hidden
+from codedlight.fpm.solvers.prediction import Prediction, pooled, with_patches_hidden
 from codedlight.fpm.solvers.ptychography import put_to_test
 from codedlight.fpm.solvers.tile import make_tile
+from codedlight.fpm.specimens import cells
 
 
 def tile_of(setup, frames):
@@ -138,3 +141,35 @@ def test_the_map_of_a_series_holds_each_windows_worst_image():
         "disagreement_rad": [None, None],
         "fault": ["prediction", None],
     }
+
+
+def test_dust_on_bare_glass_does_not_count_against_a_specimen_in_one_corner(bench):
+    def corner(shape):
+        specimen = np.ones(shape, complex)
+        specimen[:140, :140] = cells(shape, 0.54)[:140, :140] ** 3
+        return specimen
+
+    frames, _ = bench.record(specimen=corner)
+    dust = gaussian_filter(np.random.default_rng(0).normal(size=frames.shape), (0, 1.5, 1.5))
+    dusty = (frames * (1 + 0.03 * dust / dust.std())).astype(np.float32)
+    bright = abs(bench.spots_mm()) < 9
+    found = put_to_test(tile_of(bench.setup(), dusty))[1]
+    assert 0 < found.judged[bright].sum() <= 6 < bright.sum()
+    assert found.error < 0.5
+
+
+def test_every_fold_hides_another_patch_of_each_frame(scan):
+    tile = tile_of(scan.setup, scan.data[:, :48, :60])
+    hidden = sum(
+        with_patches_hidden(replace(tile, fold=fold)).measured(np.arange(49)) < 0
+        for fold in range(FOLDS)
+    )
+    assert hidden.max() == 1
+
+
+def test_pooled_folds_go_by_the_patches_that_hold_signal():
+    shown = Prediction(np.array([0.1, 0.2]), np.array([1.0, 1.0]), contrast=0.2)
+    half_blank = Prediction(np.array([1.0, 0.4]), np.array([-0.1, 1.0]), contrast=0.1)
+    both = pooled([shown, half_blank])
+    assert both.errors == pytest.approx([0.1, 0.3], abs=1e-3)
+    assert both.contrast == 0.2

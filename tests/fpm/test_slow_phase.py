@@ -8,14 +8,17 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 import codedlight
+from codedlight.fpm import charts
 from codedlight.fpm.diagnostics.evidence import gather
 from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.physics import simulation
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.leds import illumination_na
 from codedlight.fpm.physics.sampling import Window
+from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.ripples import Ripples
-from codedlight.fpm.solvers.slow_phase import glass_level
+from codedlight.fpm.solvers.slow_phase import glass_level, unwrapped
+from codedlight.fpm.solvers.tile import make_tile
 
 OUTSIDE_MM, INSIDE_MM = 97, 101.5
 """Distances that put the LEDs 10 mm off the axis at 1.03 and at 0.98 of the aperture."""
@@ -256,3 +259,13 @@ def test_a_design_lights_the_ring_at_the_edge_without_flooding_the_dark_field(be
     assert patterns[:, ring].any(axis=0).all()
     dark_field = ~patterns[:, apertures < 1].any(axis=1)
     assert patterns[np.ix_(dark_field, ring)].sum(axis=1).max() < 1
+
+
+def test_the_edges_of_an_opaque_chart_are_not_taken_for_slow_phase(bench):
+    def chart(shape):
+        return 1.05 - abs(charts.usaf_specimen(shape, 0.54, charts.usaf(6, 7)))
+
+    setup, (frames, _) = bench.setup(), bench.record(specimen=chart)
+    grid = TileGrid(setup, Window(0, 0, 64, 64), (64, 64), torch.device("cpu"), 8)
+    tile = make_tile(grid, torch.tensor(frames))
+    assert unwrapped(grid, with_refraction(tile, tile.initial)).phase.std() < 0.1

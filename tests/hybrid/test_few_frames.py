@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 
 import codedlight
@@ -84,9 +85,9 @@ def test_shipped_models_are_small_and_carry_a_card(name):
 def test_the_tissue_model_beats_physics_on_a_section(shared):
     scan = codedlight.load(shared / "captures" / "fpm_simulated")
     ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
-    plain, learned = (
-        score(solved(ten, model=model).image, scan.truth).psnr_db for model in (None, "tissue")
-    )
+    amplitude, phase = tifffile.imread(shared / "captures" / "fpm_simulated" / "truth.tif")
+    truth = amplitude * np.exp(1j * phase)
+    plain, learned = (score(solved(ten, model=m).image, truth).psnr_db for m in (None, "tissue"))
     assert learned > plain + 1.5
 
 

@@ -36,6 +36,8 @@ def process_group(device: torch.device) -> Iterator[None]:
     torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
+        # A thread that still holds the last message's tensors would abort Python as it exits.
+        torch.distributed.barrier()
     finally:
         torch.distributed.destroy_process_group()
 

@@ -66,10 +66,12 @@ class _Contest:
                 break
 
 
-def _rivals(contest: _Contest, setup: FpmSetup, suggestions: Suggestions) -> Iterator[FpmSetup]:
+def _rivals(
+    contest: _Contest, setup: FpmSetup, nearby: list[FpmSetup], suggestions: Suggestions
+) -> Iterator[FpmSetup]:
     """The likeliest first. Thick specimens fool the spectra about the focus most of all."""
     data = contest.data
-    yield from (s.replace(optics=setup.optics) for s in contest.tried[2:3])
+    yield from (s.replace(optics=setup.optics) for s in nearby)
     if (na := directions_by_brightness(data.tile(setup, data.main))) is not None:
         leds = fitted_pose(setup.leds, na[:, ::-1], data.point_mm(data.main))
         yield contest.best.setup.replace(leds=leds)
@@ -92,9 +94,10 @@ def search(data: CalibrationData, setup: FpmSetup) -> Trial:
     """The coarse geometry that predicts best. The stated one stands unless it is beaten."""
     stated, suggestions = quick_fit(data, setup), Suggestions(data, setup)
     contest = _Contest(data, stated, [setup, stated.setup])
-    for rival in suggestions.nearby():
+    nearby = suggestions.nearby()
+    for rival in nearby:
         contest.enter(rival)
-    contest.enter_while_open(_rivals(contest, setup, suggestions))
+    contest.enter_while_open(_rivals(contest, setup, nearby, suggestions))
     for apertures, turn in SHIFTS if data.multiplexed else ():
         if MISPLACED < contest.best.error < HOPELESS:
             contest.enter_while_open(_shifted(contest.best.setup, apertures, turn))

@@ -107,8 +107,8 @@ def _fused(
         aligned(width, rows),
         fields,
         fields.reshape(slots, -1).view(np.float32),
-        aligned(slots, 3, rows * columns, dtype=np.float32),
-        aligned(height * width, dtype=np.float32),
+        aligned(slots, 3, rows * columns, dtype=torch.float32),
+        aligned(height * width, dtype=torch.float32),
     )
     shapes = (
         (spectrum.shape[0], 2 * spectrum.shape[1]),

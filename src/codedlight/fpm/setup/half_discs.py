@@ -15,6 +15,7 @@ from codedlight.core.arrays import Array
 PAIRS = 144
 """Of virtual LEDs. A Fibonacci number, which closes the spiral evenly."""
 GOLDEN = (5**0.5 - 1) / 2
+"""Steps of this share of a circle or a list keep any run of them evenly spread."""
 CROWDED_WITHIN = 0.1
 """The LEDs' density is halved at this distance from the aperture's edge, in units of its radius."""
 RADIAL_STEPS = 2048

@@ -27,12 +27,11 @@ from torch.nn.functional import avg_pool2d
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.noise import noise_of_frames
+from codedlight.fpm.setup.half_discs import GOLDEN
 from codedlight.fpm.solvers.tile import Tile
 
 PATCHES = 3
 """Along each side."""
-GOLDEN = (5**0.5 - 1) / 2
-"""Steps of this share of the patches keep frames of neighbouring LEDs apart, in any layout."""
 BRIGHT = 0.4
 """The null takes frames with this share of the brightest one's light for bright field."""
 BLURRED_NOISE = 1 / 4
@@ -114,7 +113,10 @@ def pooled(folds: Sequence[Prediction]) -> Prediction:
 
 
 def _patches(tile: Tile, frames: Array) -> list[tuple[slice, slice]]:
-    """Where each frame is hidden, in whole camera pixels of the unpadded grid."""
+    """Where each frame is hidden, in whole camera pixels of the unpadded grid.
+
+    Golden steps keep the frames of neighbouring LEDs apart, in any layout.
+    """
     bins = tile.grid.binning
     height, width = (side // bins // PATCHES * bins for side in tile.grid.unpadded_shape)
     numbers = (frames * GOLDEN % 1 * PATCHES**2).astype(int) + tile.fold * (PATCHES + 1)

@@ -30,7 +30,7 @@ from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2, misfit
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free, InstrumentSteps
-from codedlight.fpm.solvers.regularisers import RegulariserFactory, Wiener
+from codedlight.fpm.solvers.regularisers import KindredWiener, RegulariserFactory, Wiener
 from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
 from codedlight.fpm.solvers.stray import StraySteps
 from codedlight.fpm.solvers.stray_prior import stray_prior
@@ -122,7 +122,8 @@ class _Objective:
         hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
         self.slow = SlowPhaseSteps(grid, start, hessian, stage.glass) if stage.slow_phase else None
         self.detail = self.slow.detail if self.slow else start.spectrum
-        factories = [Wiener, *regularisers] if stage.wiener else regularisers
+        wiener = KindredWiener if self.slow else Wiener
+        factories = [wiener, *regularisers] if stage.wiener else regularisers
         self.regularisers = [make(self.detail, hessian) for make in factories]
         diagonal = hessian.spectrum + DAMPING * float(hessian.mode_curvatures.min())
         if self.regularisers:

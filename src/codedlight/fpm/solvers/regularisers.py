@@ -1,6 +1,7 @@
 """Priors on the specimen, as terms R(O) that ``refinement`` adds to the loss.
 
     Wiener           Σ_k |O(k)|² / S(k)              S: the local mean of the present |O|²
+    KindredWiener    Σ_k (|v(k)|² − Re ρ* v(k) v(−k)) / (1 − |ρ|²),    v = O / √S
     TotalVariation   α Σ_r √(|∇o(r)|² + ε²)
     GaussianTexture  ½ Σ_r u(r)ᵀ C(r)⁻¹ u(r)         u = F⁻¹[W O], with W whitening a power law
     Proximal         the same                        u = F⁻¹[W (O − O₀)], with W favouring low k
@@ -77,18 +78,8 @@ def _without_bumps(power: Tensor, radii_px: Array) -> Tensor:
     return torch.minimum(power, power ** (1 - BUMP_POWER) * envelope**BUMP_POWER)
 
 
-def _opposite(spectrum: Tensor) -> Tensor:
-    """The values at −k."""
-    return spectrum.flip(0, 1).roll((1, 1), (0, 1))
-
-
 class Wiener:
-    """A Wiener filter inside the fit: it damps only what is weaker than its noise.
-
-    Where one substance makes all of a specimen's absorption and phase, O(−k) = ρ O*(k) with
-    |ρ| = 1. So ρ is measured where the frames fix both, and lets opposite LEDs vouch for each other
-    at finer detail. With v = O / √S, R = Σ_k (|v(k)|² − Re ρ* v(k) v(−k)) / (1 − |ρ|²).
-    """
+    """A Wiener filter inside the fit: it damps only what is weaker than its noise."""
 
     def __init__(self, start: Tensor, hessian: Hessian) -> None:
         power = start.real**2 + start.imag**2
@@ -96,19 +87,42 @@ class Wiener:
         coarse = _without_bumps(coarse[0], hessian.radii_px)[None]
         local = interpolate(coarse[None], start.shape, mode="bilinear")[0, 0]
         noise = 1 / hessian.spectrum.clamp(min=float(hessian.mode_curvatures.min()))
-        frequency = radial_frequency(start.shape, hessian.radii_px, start.device)
-        band = start * (frequency * (frequency > KINSHIP_BAND[0]) * (frequency < KINSHIP_BAND[1]))
-        band_power = torch.vdot(band.flatten(), band.flatten()).real + 1e-30
-        rho = KINSHIP_TRUST * complex(band.flatten() @ _opposite(band).flatten() / band_power)
-        fine = frequency > KINSHIP_FROM
-        self.curvature = 2 / ((local + LEAST_POWER * noise) * (1 - abs(rho) ** 2 * fine))
-        self._cross = (self.curvature * _opposite(self.curvature) * fine).sqrt() * -rho
+        self.curvature = 2 / (local + LEAST_POWER * noise)
 
     def __call__(self, spectrum: Tensor) -> tuple[float, Tensor]:
-        gradient = _opposite(spectrum).conj_physical_().mul_(self._cross)
-        gradient += spectrum * self.curvature
+        gradient = self._gradient(spectrum)
         left, right = (values.view(torch.float32).flatten() for values in (gradient, spectrum))
         return float(left @ right) / 2, gradient
+
+    def _gradient(self, spectrum: Tensor) -> Tensor:
+        return spectrum * self.curvature
+
+
+def _opposite(spectrum: Tensor) -> Tensor:
+    """The values at −k."""
+    return spectrum.flip(0, 1).roll((1, 1), (0, 1))
+
+
+class KindredWiener(Wiener):
+    """For a specimen without its slow phase, whose fine detail is of the same stuff as the rest.
+
+    Where one substance makes all of the absorption and the phase, O(−k) = ρ O*(k) with |ρ| = 1. So
+    ρ is measured where the frames fix both, and lets opposite LEDs vouch for each other beyond.
+    """
+
+    def __init__(self, start: Tensor, hessian: Hessian) -> None:
+        super().__init__(start, hessian)
+        frequency = radial_frequency(start.shape, hessian.radii_px, start.device)
+        band = start * (frequency * (frequency > KINSHIP_BAND[0]) * (frequency < KINSHIP_BAND[1]))
+        power = torch.vdot(band.flatten(), band.flatten()).real + 1e-30
+        rho = KINSHIP_TRUST * complex((band * _opposite(band)).sum() / power)
+        fine = frequency > KINSHIP_FROM
+        self.curvature /= 1 - abs(rho) ** 2 * fine
+        self._cross = (self.curvature * _opposite(self.curvature) * fine).sqrt() * -rho
+
+    def _gradient(self, spectrum: Tensor) -> Tensor:
+        mirrored = _opposite(spectrum).conj_physical_().mul_(self._cross)
+        return mirrored.add_(spectrum * self.curvature)
 
 
 def _differences(spectrum: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -55,10 +55,10 @@ _LAST = replace(
 CLOSING: dict[Quality, list[Stage]] = {
     "fast": [
         replace(_SLOW, free=_LOW, least_rounds=0, most_rounds=2),
-        Stage(2, reweight=True),  # A Wiener prior would shut out frequencies not yet seen.
+        Stage(3, reweight=True),  # A Wiener prior would shut out frequencies not yet seen.
         Stage(3, wiener=True),
     ],
-    "best": [_SLOW, Stage(6, _LOW, reweight=True), _LAST, _LAST],
+    "best": [replace(_SLOW, settled_rad=0.02), Stage(6, _LOW, reweight=True), _LAST, _LAST],
 }
 """From the bright field outwards, so that each frame meets a spectrum that it partly overlaps."""
 

@@ -31,7 +31,7 @@ FLATNESS, STEEP_SLOPE, LEAST_SLOPE = 30.0, 0.3, 0.017
 """T, s in radians over λ / NA, and the slope below which |∇φ| is rounded off."""
 GLASS, GLASS_RAD = 15.0, 0.07
 """G and g."""
-THINNER = 500.0
+THINNER = 1000.0
 """B."""
 BLANK_SHARE, STAIN_CONTRAST, STAIN_SAMPLES = 0.15, 0.008, 3
 """A tile has blank glass if in this share of it the amplitude varies by less than this contrast,

@@ -31,7 +31,7 @@ from codedlight.core.arrays import Array
 from codedlight.fpm.physics.leds import exposures, pattern_weights
 from codedlight.fpm.physics.noise import noise_of_frames
 from codedlight.fpm.physics.sampling import FOCUS_RANGE_DEPTHS
-from codedlight.fpm.solvers.prediction import GOLDEN
+from codedlight.fpm.setup.half_discs import GOLDEN
 from codedlight.fpm.solvers.tile import Tile
 
 LOG_SCALE, ROTATION, SHIFT_X, SHIFT_Y, LOG_APERTURE, DEFOCUS = range(6)

@@ -6,9 +6,9 @@ Every side is a multiple of eight, and a transform's length has no factor above 
 """
 
 from functools import cache
-from math import prod
 
 import numpy as np
+import torch
 from numba import uintp
 
 from codedlight.core.arrays import Array
@@ -29,12 +29,9 @@ def roots_of_unity(length: int) -> Array:
     return np.exp(2j * np.pi * np.arange(length) / length).astype(np.complex64)
 
 
-def aligned(*shape: int, dtype: type = np.complex64) -> Array:
-    """Scratch memory that starts on a cache line, so that no vector straddles two."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+def aligned(*shape: int, dtype: torch.dtype = torch.complex64) -> Array:
+    """Scratch memory on a cache line, where PyTorch puts it, so that no vector straddles two."""
+    return torch.empty(shape, dtype=dtype, device="cpu").numpy()
 
 
 # Each pass reads ``work`` from ``source`` and writes it from ``target``. ``done`` is the product of

@@ -1,0 +1,67 @@
+"""Detail that only faint dark-field frames hold: a coarse camera's rounding, and its prior."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import codedlight
+from codedlight.fpm.diagnostics.scoring import score
+from codedlight.fpm.physics.camera import correct_frames
+from codedlight.fpm.physics.forward import spectrum_of
+from codedlight.fpm.physics.sampling import Window
+from codedlight.fpm.solvers import tile
+from codedlight.fpm.solvers.regularisers import KindredWiener
+
+
+@given(step=st.sampled_from([1, 4, 16, 257]), offset=st.integers(0, 100))
+def test_the_size_of_a_count_is_read_from_the_values(scan, step, offset):
+    saved = ((scan.data / 200).round() * step + offset).astype(np.uint16)
+    assert correct_frames(scan.setup, saved, Window(0, 0, 64, 64)).step == step
+
+
+def test_dark_field_frames_that_round_to_one_value_do_not_erase_the_specimen(scan, monkeypatch):
+    ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
+    counts = (ten.data * (40 / ten.data[0].mean()) + 2).round().astype(np.uint8)
+    assert np.mean(counts[3:] == 2) > 0.85
+    modelled = score(codedlight.prepare(ten.setup)(counts).image, scan.truth)
+    monkeypatch.setattr(tile, "FINE_STEP", np.inf)
+    ignored = score(codedlight.prepare(ten.setup)(counts).image, scan.truth)
+    assert modelled.phase_rmse_rad < 0.9 * ignored.phase_rmse_rad
+
+
+def wiener_for(specimen):
+    spectrum = spectrum_of(specimen)
+    hessian = SimpleNamespace(
+        radii_px=np.array([12.0, 12.0]),
+        spectrum=torch.full((64, 64), 1e6),
+        mode_curvatures=np.ones(1),
+    )
+    return KindredWiener(spectrum, hessian)
+
+
+@given(turn=st.floats(0, 6.28))
+def test_new_detail_is_expected_to_be_of_the_specimens_own_substance(turn):
+    torch.manual_seed(0)
+    (old, new), substance = torch.randn(2, 64, 64), complex(np.exp(1j * turn))
+    prior = wiener_for(substance * old)
+    alike, other = (prior(spectrum_of(kind * new))[0] for kind in (substance, 1j * substance))
+    assert other > 5 * alike
+
+
+def test_unrelated_phase_and_absorption_favour_neither():
+    torch.manual_seed(0)
+    prior = wiener_for(torch.randn(64, 64, dtype=torch.complex64))
+    new = torch.randn(64, 64)
+    assert prior(spectrum_of(1j * new))[0] == pytest.approx(prior(spectrum_of(new))[0], rel=0.2)
+
+
+def test_the_wiener_priors_gradient_is_the_slope_of_its_loss():
+    torch.manual_seed(0)
+    prior = wiener_for((1 + 2j) * torch.randn(64, 64))
+    point, step = torch.randn(2, 64, 64, dtype=torch.complex64)
+    rise = (prior(point + 0.1 * step)[0] - prior(point - 0.1 * step)[0]) / 0.2
+    assert (prior(point)[1].conj() * step).real.sum() == pytest.approx(rise, rel=0.01)
