@@ -46,7 +46,8 @@ def misfit(spectrum: Tensor, system: OpticalSystem, measurements: Measurements) 
         spectrum, pupil, centres, radii, weights, backgrounds, values = leaves
         stray = StrayField(stray.modes.clone(), stray.frequencies_px.clone(), values)
         system = OpticalSystem(centres, radii, weights, system.frames.clone(), pupil, stray)
-        taped = Measurements(amplitudes, backgrounds, *(each.clone() for each in per_frame))
+        frame_weights, thresholds, roundings = (each.clone() for each in per_frame)
+        taped = Measurements(amplitudes, backgrounds, frame_weights, thresholds, roundings)
         shape = amplitudes.shape[1], amplitudes.shape[2]
         losses = forward.frame_losses(forward.intensities(spectrum, system, shape, binning), taped)
         return Misfit(losses.detach(), *torch.autograd.grad(losses.sum(), leaves))

@@ -72,6 +72,8 @@ class Stage:
     """Fit the stray field, with this share of its prior variance. With 0 it stays as it is."""
     wiener: bool = False
     """Damp frequencies weaker than their noise. Needs the residuals of an earlier stage."""
+    kindred: bool = False
+    """Make that a ``KindredWiener``, which needs the slow phase too."""
     tv_weight: float = 0.0
     """Of total variation, which only ``multiplexed`` uses."""
     huber_sigmas: float = 1e6
@@ -122,7 +124,7 @@ class _Objective:
         hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
         self.slow = SlowPhaseSteps(grid, start, hessian, stage.glass) if stage.slow_phase else None
         self.detail = self.slow.detail if self.slow else start.spectrum
-        wiener = KindredWiener if self.slow else Wiener
+        wiener = KindredWiener if stage.kindred else Wiener
         factories = [wiener, *regularisers] if stage.wiener else regularisers
         self.regularisers = [make(self.detail, hessian) for make in factories]
         diagonal = hessian.spectrum + DAMPING * float(hessian.mode_curvatures.min())

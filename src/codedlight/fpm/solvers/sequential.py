@@ -50,6 +50,7 @@ _LAST = replace(
     free=Free.PUPIL | Free.FRAME_GAINS | Free.BACKGROUNDS,
     na_limit=np.inf,
     stray=0.2,
+    kindred=True,
     huber_sigmas=HUBER_SIGMAS,
 )
 CLOSING: dict[Quality, list[Stage]] = {
