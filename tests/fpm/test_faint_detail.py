@@ -1,4 +1,4 @@
-"""Detail that only faint dark-field frames hold: a coarse camera's rounding, and its prior."""
+"""Detail that only faint dark-field frames hold: their rounding, exposure and prior."""
 
 from types import SimpleNamespace
 
@@ -9,6 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import codedlight
+from codedlight.fpm import charts
+from codedlight.fpm.calibration.brightness import find_exposures
+from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.physics.camera import correct_frames
 from codedlight.fpm.physics.forward import spectrum_of
@@ -65,3 +68,18 @@ def test_the_wiener_priors_gradient_is_the_slope_of_its_loss():
     point, step = torch.randn(2, 64, 64, dtype=torch.complex64)
     rise = (prior(point + 0.1 * step)[0] - prior(point - 0.1 * step)[0]) / 0.2
     assert (prior(point)[1].conj() * step).real.sum() == pytest.approx(rise, rel=0.01)
+
+
+@pytest.mark.parametrize("shift_mm", [0, 0.8], ids=["edge LEDs outside", "one inside"])
+def test_an_unstated_exposure_is_found_where_edge_leds_share_the_dark_field(bench, shift_mm):
+    def chart(shape):
+        return 1.05 - abs(charts.usaf_specimen(shape, 0.54, charts.usaf(6, 7)))
+
+    frames, _ = bench.record(spots_mm=bench.spots_mm() + shift_mm, distance_mm=97, specimen=chart)
+    setup = codedlight.design(bench.setup(leds={"distance_mm": 97}), count=10)
+    ten = np.tensordot(setup.patterns.array, frames, 1).astype(np.float32)
+    ten[3:] *= 6
+    setup = setup.replace(leds=setup.leds.replace(offset_mm=(shift_mm, 0)))
+    data = CalibrationData(setup, 0, torch.device("cpu"), ten, (), list(range(10)))
+    times = find_exposures(data, setup).frames.exposures_ms
+    assert times[-1] / times[0] == pytest.approx(6, rel=0.35)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from codedlight.core.findings import numbered
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.pose import change_between, reoriented
 from codedlight.fpm.physics.leds import (
@@ -72,9 +73,11 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
             f"LED brightness, with exposure: {values[values > 0].min():.2f} to {values.max():.2f}."
         )
     if np.ptp(ratios := exposures(fitted) / exposures(stated)) > 0.01:
-        worst = f"frame {abs(np.log(ratios / np.median(ratios))).argmax() + 1}"
-        factor = ratios.max() / ratios.min()
-        notes.append(f"Exposure differs {factor:.2f}-fold from that stated, most in {worst}.")
+        longer = np.flatnonzero(ratios > (ratios.max() * ratios.min()) ** 0.5)
+        notes.append(
+            f"Exposure differs {ratios.max() / ratios.min():.1f}-fold from that stated. It is "
+            f"longer in frame{'s' * (len(longer) > 1)} {numbered(longer.tolist())}."
+        )
     if fitted.optics.numerical_aperture != stated.optics.numerical_aperture:
         notes.append(f"The objective's aperture measures {fitted.optics.numerical_aperture:.4f}.")
     if leds.size_mm != stated.leds.size_mm:

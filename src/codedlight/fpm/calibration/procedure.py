@@ -7,6 +7,7 @@ import torch
 
 from codedlight.core.errors import SetupError
 from codedlight.core.remarks import Remarks
+from codedlight.fpm.calibration.brightness import find_exposures
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.diagnosis import (
@@ -50,14 +51,15 @@ class _Outcome(NamedTuple):
 
 def _coarse(data: CalibrationData, stated: FpmSetup) -> tuple[FpmSetup, Trial, Trial]:
     """The order that predicts best, and its geometry with the stated values and the other kind."""
-    read, best = stated, search(data, stated)
+    start = find_exposures(data, stated) if data.multiplexed else stated
+    read, best = stated, search(data, start)
     for reordered in other_orders(data, stated) if best.error > GOOD_ENOUGH else ():
         if (rival := search(data, reordered)).overturns(best):
             read, best = reordered, rival
     rival = quick_fit(data, other_values(best.setup))
     seen = np.isfinite([best.error, rival.error]).any()
     if seen and min(best.rank, rival.rank) > LIKELY_MISREAD:  # The values may hide the geometry.
-        rival = search(data, other_values(read))
+        rival = search(data, other_values(start if data.multiplexed else read))
     return read, best, rival
 
 

@@ -229,7 +229,8 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     if np.mean([tile.contradicts_patterns for tile in tiles]) > 0.5:
         doubts.append(
             "The frames are not bright and dark field as their patterns say. Check the order of "
-            "the frames, that [patterns] is the file that was shown, and any given calibration."
+            "the frames, that [patterns] is the file that was shown, [frames] exposures_ms, and "
+            "any given calibration."
         )
     elif _quantile(checked, lambda tile: float(tile.fault is not None), 1 - BAD_TILES):
         doubts.append(_doubt(checked))

@@ -14,7 +14,7 @@ Multiplexed FPM: Tian et al., Biomed. Opt. Express 5, 2376 (2014), doi:10.1364/B
 priors and the plans are our own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -45,12 +45,6 @@ EDGES_TO_TEXTURE = (0.68, 0.78)
 """The ``gradient_density`` at which e is 1, and that at which it is 0."""
 INNER = 1.9
 """The ``Stage.na_limit`` that takes in the innermost ring of dark-field frames."""
-PREDICTABLE_NA = 1.6
-"""Dark-field frames within this many apertures show mostly what the bright-field ones hold."""
-EXPOSURE_BIAS, EXPOSURE_SIGMA = 0.1, 0.15
-"""Of the logarithm of an exposure that is found from such frames, in simulation."""
-EXPOSURE_STEP, EXPOSURE_TRIALS = 0.5, 4
-"""Shorter exposures are tried in such steps of that logarithm, while they predict better."""
 STRAY_SHARE = 0.7
 """A dark-field frame's stray light is first taken as at least this share of its dimmest patches."""
 SPECKLE = 1.5
@@ -149,31 +143,3 @@ def fit_bright_field(tile: Tile) -> Estimate:
     """The pupil stays fixed, since three frames cannot tell defocus from phase."""
     start = with_refraction(tile, tile.initial)
     return solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], start, edges=1)
-
-
-def with_dark_exposures(tile: Tile, estimate: Estimate) -> Iterator[Estimate]:
-    """``fit_bright_field``'s estimate, with the exposures that the dark-field frames may have had.
-
-    Labs often expose the two kinds differently without saying so. What the bright field misses of
-    a thick specimen looks like a long exposure, so the first is the longest that they can have had.
-    """
-    dark = tile.usable & (tile.grid.direct_light(estimate, CLEAR_OF_EDGE_PX) == 0)
-    clear = dark & (tile.grid.direct_light(estimate, -1) == 0)
-    if dark.all() or not clear.any():
-        return
-    off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
-    frames = np.flatnonzero(clear & (off_axis <= max(PREDICTABLE_NA, off_axis[clear].min())))
-    inner = np.s_[:, 3:-3, 3:-3]
-    amplitudes = tile.measured(frames)[inner]
-    valid = amplitudes >= 0
-    pair = torch.stack([tile.predicted(estimate, frames)[inner], amplitudes]).square() * valid
-    means = pair.sum(dim=(2, 3), keepdim=True) / valid.sum(dim=(1, 2), keepdim=True).clamp(min=1)
-    pair = ((pair - means) * valid).flatten(1)
-    (predicted, covariance), (_, measured) = (pair @ pair.T).tolist()
-    if not covariance > 0.5 * (predicted * measured) ** 0.5:  # They correlate too little to tell.
-        return
-    longest = np.log(covariance / predicted) - EXPOSURE_BIAS
-    for gain in longest - EXPOSURE_STEP * np.arange(EXPOSURE_TRIALS):
-        if abs(gain) < 2 * EXPOSURE_SIGMA:
-            return
-        yield replace(estimate, frame_gains=estimate.frame_gains + gain * dark)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
+from codedlight.fpm.solvers.exposure import best_exposed
 from codedlight.fpm.solvers.prediction import (
     FAINT,
     LEAST_GAIN,
@@ -30,7 +31,7 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
     """A fit to all but a patch of each frame, and how it predicts those.
 
     The default plan is the opening, which goes on while it predicts badly but ever better. It also
-    tries the exposures that multiplexed dark-field frames seem to have had.
+    finds the exposure of multiplexed dark-field frames.
     """
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
     hidden = with_patches_hidden(tile)
@@ -39,14 +40,10 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
         fit = run(hidden, plan or solver.OPENING, start)
         return fit, predict_hidden(tile, fit)
 
-    exposed = tile.grid.modes.multiplexed and tile.usable.any() and not plan
-    stated = multiplexed.fit_bright_field(hidden) if exposed else None
-    estimate, prediction = tested(stated)
-    rivals = multiplexed.with_dark_exposures(hidden, stated) if stated else ()
-    for rival, found in map(tested, rivals):
-        if found.gain_over(prediction) < LEAST_GAIN:
-            break
-        estimate, prediction = rival, found
+    if tile.grid.modes.multiplexed and tile.usable.any() and not plan:
+        estimate, prediction = best_exposed(hidden, multiplexed.fit_bright_field(hidden), tested)
+    else:
+        estimate, prediction = tested(None)
     further = replace(solver.OPENING[-1], evaluations=FURTHER_EVALUATIONS, stray=FURTHER_STRAY)
     for _ in range(0 if plan else MOST_FURTHER):
         if not prediction.error > solver.UNCONVINCING or prediction.contrast < FAINT:

@@ -34,6 +34,8 @@ LEAST_BACKGROUND = 1e-8
 """Keeps the root of a noiseless dark frame differentiable."""
 FINE_STEP = 2e-4
 """With smaller counts, as a share of the bright field, any camera's noise hides the rounding."""
+WEAK_SHARE = 0.15
+"""A multiplexed frame with less of the brightest one's direct light does not count towards s."""
 LEAST_VALID_SHARE = 0.05
 """A frame with a smaller share of valid pixels is left out."""
 
@@ -154,7 +156,8 @@ def make_tile(
     direct = grid.direct_light(stated) * used
     if not direct.any():  # Dark field alone: the brightest frame sets the scale.
         direct = 1.0 * (means == means.max())
-    bright = np.flatnonzero(direct)
+    # A pattern's one weak LED inside the edge says little, beside the dark field that it lights.
+    bright = np.flatnonzero(direct > WEAK_SHARE * direct.max() * grid.modes.multiplexed)
     levels = (means[bright] - dark_level) / direct[bright]
     level = float(np.quantile(levels, 0.7))  # Above the median, since vignetting only dims.
     level = level if level > 0 else max(float(means.max()) - offset, 1e-30)

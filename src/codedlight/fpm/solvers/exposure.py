@@ -1,0 +1,80 @@
+"""The exposure of multiplexed dark-field frames, which labs often lengthen without saying so.
+
+A *gain* is the logarithm of that exposure over the stated one. A fit cannot be left to find it, as
+its prior would gladly flatten the specimen and raise the gain. So gains are tried, and judged by
+``prediction``. The search is our own.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import takewhile
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from codedlight.core.arrays import Array
+from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.solvers.multiplexed import UNCONVINCING
+from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
+from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
+
+Tested: TypeAlias = tuple[Estimate, Prediction]
+
+PREDICTABLE_NA = 1.6
+"""Dark-field frames within this many apertures show mostly what the bright-field ones hold."""
+LEAST_BIAS = 0.1
+"""A gain that is read from such frames is too large by at least this, in simulation."""
+LEAST_CHANGE = 0.3
+"""A smaller gain is not worth a test."""
+STEP, MOST_STEPS = 0.5, 7
+"""Gains are tried in such steps, for as long as each predicts better than the last."""
+LEAST_LEAD = 0.1
+"""The logarithm of the factor by which another exposure must predict better than the stated one."""
+
+
+def _longest_gain(tile: Tile, bright: Estimate, dark: Array) -> float | None:
+    """By how much the dark-field frames outshine what the bright field makes of them.
+
+    What that misses of a thick specimen looks like a long exposure too. None if it cannot be told.
+    """
+    clear = dark & (tile.grid.direct_light(bright, -1) == 0)
+    if not clear.any():
+        return None
+    off_axis = tile.grid.modes.mean_na(bright.na) / bright.aperture
+    frames = np.flatnonzero(clear & (off_axis <= max(PREDICTABLE_NA, off_axis[clear].min())))
+    inner = np.s_[:, 3:-3, 3:-3]
+    amplitudes = tile.measured(frames)[inner]
+    valid = amplitudes >= 0
+    pair = torch.stack([tile.predicted(bright, frames)[inner], amplitudes]).square() * valid
+    means = pair.sum(dim=(2, 3), keepdim=True) / valid.sum(dim=(1, 2), keepdim=True).clamp(min=1)
+    pair = ((pair - means) * valid).flatten(1)
+    (predicted, covariance), (_, measured) = (pair @ pair.T).tolist()
+    if not covariance > 0.5 * (predicted * measured) ** 0.5:  # They correlate too little.
+        return None
+    return float(np.log(covariance / predicted)) - LEAST_BIAS
+
+
+def best_exposed(tile: Tile, bright: Estimate, test: Callable[[Estimate], Tested]) -> Tested:
+    """The ``test`` of ``bright``, a fit to the bright field, under the gain that predicts best.
+
+    Gains that the frames' levels do not point to are tried only if the stated one is unconvincing.
+    """
+    stated = test(bright)
+    dark = tile.usable & (tile.grid.direct_light(bright, CLEAR_OF_EDGE_PX) == 0)
+    if dark.all() or not dark.any():
+        return stated
+    steps, longest = STEP * np.arange(MOST_STEPS), _longest_gain(tile, bright, dark)
+    walks = [] if longest is None else [longest - steps]
+    if stated[1].error > UNCONVINCING:
+        walks += [STEP + steps, -STEP - steps]
+    for gains in walks:
+        best = stated
+        for gain in takewhile(lambda gain: abs(gain) > LEAST_CHANGE, gains):
+            rival = test(replace(bright, frame_gains=bright.frame_gains + gain * dark))
+            if rival[1].gain_over(best[1]) < LEAST_GAIN:
+                break
+            best = rival
+        if best[1].gain_over(stated[1]) > LEAST_LEAD:
+            return best
+    return stated
