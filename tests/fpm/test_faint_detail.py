@@ -18,6 +18,7 @@ from codedlight.fpm.physics.forward import spectrum_of
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.solvers import tile
 from codedlight.fpm.solvers.regularisers import KindredWiener
+from codedlight.fpm.specimens import cells
 
 
 @given(step=st.sampled_from([1, 4, 16, 257]), offset=st.integers(0, 100))
@@ -73,7 +74,7 @@ def test_the_wiener_priors_gradient_is_the_slope_of_its_loss():
 @pytest.mark.parametrize("shift_mm", [0, 0.8], ids=["edge LEDs outside", "one inside"])
 def test_an_unstated_exposure_is_found_where_edge_leds_share_the_dark_field(bench, shift_mm):
     def chart(shape):
-        return 1.05 - abs(charts.usaf_specimen(shape, 0.54, charts.usaf(6, 7)))
+        return 1.05 - abs(charts.usaf_specimen(shape, 0.54, charts.usaf(7, 8)))
 
     frames, _ = bench.record(spots_mm=bench.spots_mm() + shift_mm, distance_mm=97, specimen=chart)
     setup = codedlight.design(bench.setup(leds={"distance_mm": 97}), count=10)
@@ -83,3 +84,11 @@ def test_an_unstated_exposure_is_found_where_edge_leds_share_the_dark_field(benc
     data = CalibrationData(setup, 0, torch.device("cpu"), ten, (), list(range(10)))
     times = find_exposures(data, setup).frames.exposures_ms
     assert times[-1] / times[0] == pytest.approx(6, rel=0.35)
+
+
+def test_frames_that_are_all_one_value_still_forbid_false_detail(bench):
+    frames, truth = bench.record(specimen=lambda shape: cells(shape, 0.54) ** 0.3)
+    counts = (frames / 400 + 4.7).round().astype(np.uint8)
+    assert np.mean(counts.std(axis=(1, 2)) == 0) > 0.25
+    found = codedlight.prepare(bench.setup())(counts)
+    assert score(found.image, truth).psnr_db > 38

@@ -123,7 +123,9 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
         return stated, likely_cause(data, stated)
     read, fit, trial = _best_values(data, read, *trials)
     best = with_proven_changes(data, read, trial)
-    if best.error > BAD_PREDICTION or contradicts_patterns(data.tile(best.setup, data.main)):
+    # To overrule what the files were said to be, the fit must do better than just pass.
+    limit = BAD_PREDICTION if read is stated else UNSURE
+    if best.error > limit or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
     # The main window cannot tell how the edge fits elsewhere, but it must not lose much.

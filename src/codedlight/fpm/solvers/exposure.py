@@ -7,7 +7,6 @@ its prior would gladly flatten the specimen and raise the gain. So gains are tri
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -24,23 +23,23 @@ Tested: TypeAlias = tuple[Estimate, Prediction]
 PREDICTABLE_NA = 1.6
 """Dark-field frames within this many apertures show mostly what the bright-field ones hold."""
 LEAST_BIAS = 0.1
-"""A gain that is read from such frames is too large by at least this, in simulation."""
+"""A gain that is read from such frames is mostly too large by this or more, in simulation."""
 LEAST_CHANGE = 0.3
 """A smaller gain is not worth a test."""
-STEP, MOST_STEPS = 0.5, 7
+STEP, MOST_STEPS = 0.5, 8
 """Gains are tried in such steps, for as long as each predicts better than the last."""
 LEAST_LEAD = 0.1
 """The logarithm of the factor by which another exposure must predict better than the stated one."""
 
 
-def _longest_gain(tile: Tile, bright: Estimate, dark: Array) -> float | None:
+def _suggested_gain(tile: Tile, bright: Estimate, dark: Array) -> float:
     """By how much the dark-field frames outshine what the bright field makes of them.
 
-    What that misses of a thick specimen looks like a long exposure too. None if it cannot be told.
+    What that misses of a thick specimen looks like a long exposure too. Zero if it cannot be told.
     """
     clear = dark & (tile.grid.direct_light(bright, -1) == 0)
     if not clear.any():
-        return None
+        return 0.0
     off_axis = tile.grid.modes.mean_na(bright.na) / bright.aperture
     frames = np.flatnonzero(clear & (off_axis <= max(PREDICTABLE_NA, off_axis[clear].min())))
     inner = np.s_[:, 3:-3, 3:-3]
@@ -51,8 +50,12 @@ def _longest_gain(tile: Tile, bright: Estimate, dark: Array) -> float | None:
     pair = ((pair - means) * valid).flatten(1)
     (predicted, covariance), (_, measured) = (pair @ pair.T).tolist()
     if not covariance > 0.5 * (predicted * measured) ** 0.5:  # They correlate too little.
-        return None
+        return 0.0
     return float(np.log(covariance / predicted)) - LEAST_BIAS
+
+
+def _better(one: Tested, other: Tested) -> bool:
+    return one[1].gain_over(other[1]) > LEAST_GAIN
 
 
 def best_exposed(tile: Tile, bright: Estimate, test: Callable[[Estimate], Tested]) -> Tested:
@@ -64,17 +67,23 @@ def best_exposed(tile: Tile, bright: Estimate, test: Callable[[Estimate], Tested
     dark = tile.usable & (tile.grid.direct_light(bright, CLEAR_OF_EDGE_PX) == 0)
     if dark.all() or not dark.any():
         return stated
-    steps, longest = STEP * np.arange(MOST_STEPS), _longest_gain(tile, bright, dark)
-    walks = [] if longest is None else [longest - steps]
-    if stated[1].error > UNCONVINCING:
-        walks += [STEP + steps, -STEP - steps]
-    for gains in walks:
-        best = stated
-        for gain in takewhile(lambda gain: abs(gain) > LEAST_CHANGE, gains):
-            rival = test(replace(bright, frame_gains=bright.frame_gains + gain * dark))
-            if rival[1].gain_over(best[1]) < LEAST_GAIN:
+
+    def tried(gain: float) -> Tested:
+        return test(replace(bright, frame_gains=bright.frame_gains + gain * dark))
+
+    start, best = _suggested_gain(tile, bright, dark), stated
+    if abs(start) > LEAST_CHANGE and _better(rival := tried(start), stated):
+        best = rival
+    elif stated[1].error > UNCONVINCING:
+        start = 0
+    else:
+        return stated
+    for step in (-STEP, STEP) if start else (STEP, -STEP):
+        first = best
+        for gain in start + step * np.arange(1, MOST_STEPS):
+            if abs(gain) < LEAST_CHANGE or not _better(rival := tried(gain), best):
                 break
             best = rival
-        if best[1].gain_over(stated[1]) > LEAST_LEAD:
-            return best
-    return stated
+        if best is not first:
+            break
+    return best if best[1].gain_over(stated[1]) > LEAST_LEAD else stated

@@ -48,7 +48,7 @@ DAMPING = 0.3
 """Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
 """No frame's variance is taken as less than this share of the typical one."""
-ROUNDING_SHARE = 0.15
+ROUNDING_SHARE = 0.5
 """Within a count the loss is zero, so the residuals would understate a coarse frame's variance."""
 LEAST_NOISE = 3e-4
 """No frame is trusted beyond this share of the bright-field amplitude, even if noiseless."""

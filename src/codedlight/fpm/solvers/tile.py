@@ -103,7 +103,7 @@ class Tile:
     @cached_property
     def noises(self) -> Array:
         """(frames,): the amplitude's noise, which is the intensity's over twice the amplitude."""
-        return np.asarray(self._intensity_noises / self._slopes)
+        return np.asarray(self._intensity_noises / np.sqrt(self._levels) / 2)
 
     @cached_property
     def roundings(self) -> Array:
@@ -116,12 +116,13 @@ class Tile:
     @property
     def rounding_variances(self) -> Array:
         """(frames,): of the amplitude, for an intensity that lies anywhere within h_f."""
-        return np.asarray((self.roundings / self._slopes) ** 2 / 3)
+        levels = np.maximum(self._levels, self.roundings)  # A frame of zeros is not unknown.
+        return np.asarray(self.roundings**2 / 3 / (4 * levels))
 
     @property
-    def _slopes(self) -> Array:
-        """Of the intensity by the amplitude, at each frame's mean."""
-        return np.asarray(2 * np.sqrt(self.mean_intensities + self.initial.backgrounds))
+    def _levels(self) -> Array:
+        """Each frame's mean a²."""
+        return np.asarray(self.mean_intensities + self.initial.backgrounds)
 
     @cached_property
     def _intensity_noises(self) -> Array:
