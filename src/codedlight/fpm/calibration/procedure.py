@@ -128,8 +128,8 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     if best.error > limit or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
-    # The main window cannot tell how the edge fits elsewhere, but it must not lose much.
-    if (swept := with_swept_edge(data, fitted)) and not best.overturns(probe(data, swept)):
+    # Prediction ignores the direct light, which the edge shows. So it is no rival, only a check.
+    if (swept := with_swept_edge(data, fitted)) and probe(data, swept).rank < BAD_PREDICTION:
         fitted = swept
     if reoriented(pose_change(read, fitted)) and is_thinner(fit):
         fitted = conjugate(fitted)
