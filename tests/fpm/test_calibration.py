@@ -147,13 +147,13 @@ def test_a_right_setup_is_left_as_it_is(scan, count):
 def test_the_width_of_leds_that_the_edge_cuts_is_measured(bench, light_through):
     def domes(shape):
         y, x = (np.cos(np.arange(side) / 14) ** 2 for side in shape)
-        return np.exp(1.5j * (y[:, None] * x) ** 3) * cells(shape, 0.54) ** 0.3
+        return np.exp(1.5j * (y[:, None] * x) ** 3 + 0.3j * np.angle(cells(shape, 0.54)))
 
     light = light_through(domes, 97, side=5, led_width_na=1.5 / 97)
     setup = bench.setup(leds={"shape": (5, 5), "distance_mm": 97, "wavefront_curvature": 0})
-    frames = np.random.default_rng(0).poisson(20_000 * light)
-    found = codedlight.calibrate(codedlight.Capture(setup, frames))
-    assert found.setup.leds.size_mm == pytest.approx(1.5, rel=0.5)
+    draws = np.random.default_rng(0).poisson(20_000 * light, (3, *light.shape))
+    found = [codedlight.calibrate(codedlight.Capture(setup, frames)).setup for frames in draws]
+    assert np.median([each.leds.size_mm for each in found]) == pytest.approx(1.5, rel=0.5)
 
 
 def test_bare_leds_are_told_from_plane_waves_by_the_frames_at_the_edge(bench, light_through):

@@ -37,6 +37,8 @@ LIKELY_MISREAD = 0.6
 CLEAR_LEAD, FAR_AHEAD = 0.17, 0.7
 """Logarithms of the ratio of two prediction errors. The first is more than fits differ by chance,
 and the second more than a fit that has not converged can account for."""
+FAR_MOVE = 0.5
+"""In apertures. Frames that are out of order can pass for an array that is shifted so far."""
 MOST_REFITS = 2
 """A fine fit that is still unsure starts again from its own result, up to so many times."""
 
@@ -123,8 +125,9 @@ def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
         return stated, likely_cause(data, stated)
     read, fit, trial = _best_values(data, read, *trials)
     best = with_proven_changes(data, read, trial)
-    # To overrule what the files were said to be, the fit must do better than just pass.
-    limit = BAD_PREDICTION if read is stated else UNSURE
+    # To overrule the user on the files, or on where the array is, a fit must do better than pass.
+    moved = abs(pose_change(read, best.setup).shift) > FAR_MOVE * read.optics.numerical_aperture
+    limit = UNSURE if moved or read is not stated else BAD_PREDICTION
     if best.error > limit or contradicts_patterns(data.tile(best.setup, data.main)):
         return stated, likely_cause(data, stated)
     fitted = best.setup
