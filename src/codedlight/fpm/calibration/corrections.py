@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from codedlight.core.findings import numbered
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.pose import change_between, reoriented
+from codedlight.fpm.diagnostics.verdict import named_frames
 from codedlight.fpm.physics.leds import (
     array_distance_mm,
     exposures,
@@ -76,7 +76,7 @@ def describe_corrections(stated: FpmSetup, fitted: FpmSetup) -> Remarks:
         longer = np.flatnonzero(ratios > (ratios.max() * ratios.min()) ** 0.5)
         notes.append(
             f"Exposure differs {ratios.max() / ratios.min():.1f}-fold from that stated. It is "
-            f"longer in frame{'s' * (len(longer) > 1)} {numbered(longer.tolist())}."
+            f"longer in {named_frames(longer.tolist())}."
         )
     if fitted.optics.numerical_aperture != stated.optics.numerical_aperture:
         notes.append(f"The objective's aperture measures {fitted.optics.numerical_aperture:.4f}.")

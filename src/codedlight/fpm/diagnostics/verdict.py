@@ -105,7 +105,8 @@ def _faint(tiles: Sequence[TileDiagnostics]) -> float:
     return max(FAINT, FAINT_SHARE * max(tile.contrast for tile in tiles))
 
 
-def _frames(numbers: list[int]) -> str:
+def named_frames(numbers: list[int]) -> str:
+    """Such as "frames 4, 5", from their indices."""
     return f"frame{'s' * (len(numbers) > 1)} {numbered(numbers)}"
 
 
@@ -222,7 +223,7 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
         if count:
             notes.append(f"Ignored about {count:,} {kind} pixels.")
     if left_out:
-        frames = _frames(left_out)
+        frames = named_frames(left_out)
         notes.append(f"Left out {frames} wherever dead or saturated.")
     if x or y:
         notes.append(f"Registered to the middle colour by ({x:+.2f}, {y:+.2f}) camera pixels.")

@@ -45,7 +45,7 @@ FAINTEST = 2e-3
 """Structure below this share of the bright-field amplitude counts as noise, even if noiseless."""
 FAINT = 0.015
 """Below this contrast a tile shows dust and fringes from other planes, which no image predicts.
-Blank glass in real captures has 0.009 to 0.015."""
+Blank glass in real captures has 0.009 to 0.02, but faint specimens go down to 0.012."""
 FAINT_SHARE = 0.3
 """What has less than this share of the largest contrast around it is faint beside that."""
 DUSTY = 2 * FAINT
