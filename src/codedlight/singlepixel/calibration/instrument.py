@@ -22,6 +22,7 @@ from codedlight.singlepixel.calibration.prediction import Prediction
 from codedlight.singlepixel.calibration.sums import kept_contrast
 from codedlight.singlepixel.physics.optics import is_binary
 from codedlight.singlepixel.setup import SinglePixelSetup
+from codedlight.singlepixel.solvers.inverse import is_complete
 
 FAULT_LOG_ODDS = -2.5
 """Of each fault, against an instrument without it."""
@@ -80,8 +81,9 @@ class _Equations:
         errors = signal.level_errors(fit.signal) * np.outer(
             units, units
         ) * CAUTION + 1e-10 * np.eye(2)
-        # An offset that one pixel of the specimen could stand for is none.
-        errors[1, 1] += (np.ptp(fit.images) * signal.system.model.zoom**2 / self.unit / 2) ** 2
+        if is_complete(signal.system):
+            # These patterns resolve single pixels, so an offset that one could stand for is none.
+            errors[1, 1] += (np.ptp(fit.images) * signal.system.model.zoom**2 / self.unit / 2) ** 2
         whiten = np.linalg.inv(np.linalg.cholesky(errors[np.ix_(used, used)])) @ np.eye(2)[used]
         self._levels, leak = (
             whiten @ (signal.levels(fit.signal, part / fit.gains)[0] * units)
