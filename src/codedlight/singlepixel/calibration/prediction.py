@@ -31,6 +31,8 @@ NEGATIVE_COST = 4.0
 readings from displaced ones, by logistic regression on random instruments."""
 ORDERED_RATIO = 5.0
 """A specimen moves a coarse pattern by so many times the variance that it gives a random one."""
+USUAL_FLICKER = 0.005
+"""Of the source, from one reading to the next. In bright light it outgrows the shot noise."""
 IMPUTING_STEPS = 6
 """Of conjugate gradients. One is exact for one missing reading."""
 
@@ -92,7 +94,9 @@ class Prediction:
         """(batch, 2): what is known of a measurement's variance."""
         if stated is not None:
             unseen = UNSTATED_DARK_COUNTS * bool(predictor.table.unit)
-            self.noise_range = np.c_[stated, MAX_EXCESS_NOISE**2 * np.maximum(stated, unseen)]
+            most = MAX_EXCESS_NOISE**2 * np.maximum(stated, unseen)
+            level = stated if predictor.table.unit else np.median(light, axis=1)
+            self.noise_range = np.c_[stated, most + (USUAL_FLICKER * level) ** 2]
         self.gains, self.evidence = np.ones_like(values), np.zeros(len(light))
         if predictor.sums is not None:
             least = _quantum(light) ** 2 / 6 if stated is None else stated / 2

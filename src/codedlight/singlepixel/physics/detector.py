@@ -34,7 +34,7 @@ class Measurements(PerFrame):
     clipped: Tensor
     """+1 where the true value is at least the one given, −1 where at most, otherwise 0."""
     likely_variances: Tensor | None = None
-    """For want of ``variances``: as the finest patterns suggest them, or 0 where they do not."""
+    """As the finest patterns suggest them, or 0 where they do not. They may hold fine grain."""
 
 
 def scale_to_photons(model: ForwardModel, images: Tensor, photons: float | Tensor) -> Tensor:

@@ -7,8 +7,8 @@ any more than that is detail which the prior removed. This α gives the least er
 fresh readings, by Stein's unbiased estimate, so x is no worse than either x̂ or the plain inverse.
 
 Where nothing states σ², the quietest parts of the plain inverse bound it from above, and its
-negative pixels from below. What lies between may be noise or fine texture. The better the signal,
-the more of it is kept.
+negative pixels from below. A stated σ² that no sums confirm is a lower bound too. What lies between
+may be noise or fine texture. The better the signal, the more of it is kept.
 """
 
 import torch
@@ -16,10 +16,14 @@ from torch import Tensor
 
 from codedlight.core.conjugate_gradients import dot
 from codedlight.singlepixel.physics.forward import bin_pixels
+from codedlight.singlepixel.physics.noise import MAX_EXCESS_NOISE
+from codedlight.singlepixel.solvers.linear import SpectrumFit
 from codedlight.singlepixel.solvers.system import TINY, WhitenedSystem
 
 QUIET_SHARE = 0.2
 """So many of the steps between neighbouring pixels are taken to hold nothing but noise."""
+QUIET_ERROR = 3.0
+"""Two standard errors of that quantile, as a share of it, times the root of the pixels."""
 
 
 def is_complete(system: WhitenedSystem) -> bool:
@@ -69,23 +73,31 @@ class PlainInverse:
         return torch.where(is_specimen[:, None, None], spotted, images), is_specimen[:, None]
 
     def restore(
-        self, images: Tensor, rest: Tensor, parameters: Tensor, noise: Tensor, is_stated: bool
+        self,
+        images: Tensor,
+        rest: Tensor,
+        fit: SpectrumFit,
+        stated: Tensor | None,
+        likely: Tensor | None,
     ) -> Tensor:
-        """``images`` with their share of the measurements less their predictions, ``rest``."""
+        """``images`` with their share of the measurements less their predictions, ``rest``.
+
+        ``stated`` and ``likely`` (batch, 1) are what ``Measurements`` tells of σ².
+        """
         system, missed = self._system, self._detail(rest)
-        if not is_stated:
-            plain = self._on_patterns(images + missed)
-            most = noise.minimum((_quiet_step(plain) / self._unit_step).square())
+        plain = self._on_patterns(images + missed)
+        quiet = _quiet_step(plain) / self._unit_step * (1 + QUIET_ERROR / system.count**0.5)
+        if stated is None:
+            most = fit.noise.minimum(quiet.square())
             least = 2 * plain.clamp(max=0).square().mean((1, 2))[:, None] / self._unit_variance
-            signal_share = (
-                1 - most * self._unit_variance / (plain.var((1, 2))[:, None] + TINY)
-            ).clamp(min=0)
-            noise = most.lerp(least.minimum(most), signal_share.square())
-        rest = system.deflate(rest, 0.0)
+        else:
+            least, most = stated, stated if likely is None else likely.minimum(quiet.square())
+            most = most.clamp(stated, MAX_EXCESS_NOISE**2 * stated)
+        signal_share = 1 - most * self._unit_variance / (plain.var((1, 2))[:, None] + TINY)
+        noise = most.lerp(least.minimum(most), signal_share.clamp(min=0).square())
+        rest, spare = system.deflate(rest, 0.0), system.count - fit.effective_parameters
         # Only an excess beyond chance counts, or a faint image would gain noise.
-        expected = (
-            noise * (system.count - parameters).clamp(min=0) * (1 + 3 * (2 / system.count) ** 0.5)
-        )
+        expected = noise * spare.clamp(min=0) * (1 + 3 * (2 / system.count) ** 0.5)
         share = (1 - expected / (dot(rest, rest) + TINY)).clamp(min=0)
         return torch.addcmul(images, share[..., None], missed)
 

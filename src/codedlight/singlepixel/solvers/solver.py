@@ -151,28 +151,25 @@ class ClassicalSolver:
         if measured.variances is None:
             _, level, fit = self._fit(measured)
             return fit.noise * (level.peak / self.system.scale) ** 2
-        shares = self.system.scale**-2
-        return shares * (measured.variances.mean(1, keepdim=True) / shares.mean())
+        likely = measured.likely_variances
+        return self._shared(measured.variances if likely is None else likely)
 
-    def _whitened_noise(self, measured: Measurements, level: MeanLevel) -> Tensor | None:
-        """The variance (batch, 1) of ``_fit``'s values, where the measurements give it."""
-        if measured.variances is None:
+    def _shared(self, variances: Tensor) -> Tensor:
+        shares = self.system.scale**-2
+        return shares * (variances.mean(1, keepdim=True) / shares.mean())
+
+    def _whitened(self, variances: Tensor | None, level: MeanLevel) -> Tensor | None:
+        """The variance (batch, 1) of ``_fit``'s values, from that of the measurements."""
+        if variances is None:
             return None
-        return (self.variances(measured) * (self.system.scale / level.peak) ** 2).mean(1, True)
+        return (self._shared(variances) * (self.system.scale / level.peak) ** 2).mean(1, True)
 
     def _fit(self, measured: Measurements) -> tuple[Tensor, MeanLevel, SpectrumFit]:
         """Whitened values with a peak of 1 in each frame, their mean level and their spectrum."""
         system, level = self.system, MeanLevel(self.system, measured)
-        values, noise = (
-            measured.values * system.scale / level.peak,
-            self._whitened_noise(measured, level),
-        )
-        is_stated = None
-        if noise is None and measured.likely_variances is not None:
-            noise = self._whitened_noise(
-                replace(measured, variances=measured.likely_variances), level
-            )
-            is_stated = measured.likely_variances[:, :1] > 0
+        values, likely = measured.values * system.scale / level.peak, measured.likely_variances
+        noise = self._whitened(measured.variances if likely is None else likely, level)
+        is_stated = None if likely is None else likely[:, :1] > 0
         fit = self.linear.fit(values - level.unmeasured * system.flat_response, noise, is_stated)
         return values, level, fit
 
@@ -230,12 +227,10 @@ class ClassicalSolver:
             if method == "auto":
                 images = _average(images, linear, density)
         if self._inverse is not None:
-            stated = self._whitened_noise(measured, level)
+            stated = self._whitened(measured.variances, level)
+            likely = self._whitened(measured.likely_variances, level)
             rest = -residuals(system.measure(images), values, clipped)
-            noise = fit.noise if stated is None else stated
-            images = self._inverse.restore(
-                images, rest, fit.effective_parameters, noise, stated is not None
-            )
+            images = self._inverse.restore(images, rest, fit, stated, likely)
             images = images if method == "linear" else _non_negative(images, images)
         unit, scaled = level.peak / system.scale, images * level.peak[..., None]
         return Solution(
