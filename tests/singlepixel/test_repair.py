@@ -10,7 +10,7 @@ from codedlight import SinglePixelSetup, prepare, simulate
 from codedlight.core.metrics import psnr_db
 from codedlight.singlepixel.calibration.drift import regress
 from codedlight.singlepixel.calibration.prediction import predictor_of
-from codedlight.singlepixel.calibration.slips import Slips
+from codedlight.singlepixel.calibration.slips.moves import Slips
 from codedlight.singlepixel.specimens import nuclei
 
 CELLS = nuclei(6, (64, 64), diameter_px=14)

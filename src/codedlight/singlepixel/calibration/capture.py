@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from codedlight.core.arrays import Array
 from codedlight.core.capture import Capture
@@ -28,9 +29,11 @@ from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.frames import (
     FEWEST_PATTERNS,
     MOST_PATTERNS,
+    Repaired,
     corrected,
     repair,
 )
+from codedlight.singlepixel.calibration.histogram import are_unlike
 from codedlight.singlepixel.calibration.instrument import fit_instrument
 from codedlight.singlepixel.calibration.orders import candidates
 from codedlight.singlepixel.calibration.prediction import Prediction, Predictor, predictor_of
@@ -46,7 +49,9 @@ MOST_FRAMES, MOST_READINGS, FEW_FRAMES = 32, 2**18, 5
 """So many frames are averaged, or as many as hold so many readings. Few are needed for the rest."""
 CLEAR, FOR_EACH_PATTERN = 6.0, 0.005
 """The gain in log evidence that outweighs the setup's word, and more, as no spectrum is exact."""
-CLOSE = 4.0
+BOTH_WRONG = 3.0
+"""More is needed to believe that both the order and the direction were misstated."""
+CLOSE = 6.0
 """Two orders whose log odds differ by less cannot be told apart."""
 INSTRUMENT_KEYS = {
     "image": ("regularisation",),
@@ -99,22 +104,32 @@ def _independent(values: Array) -> float:
 
 def _best_order(
     setup: SinglePixelSetup, count: int | None, predictor: Predictor, frames: Tensor
-) -> tuple[dict[str, Any], Predictor, dict[str, Any] | None]:
-    """The changes to [patterns] and their predictor, and those of any rival that is as good."""
+) -> tuple[dict[str, Any], Repaired, dict[str, Any] | None]:
+    """The changes to [patterns] and the frames then, and the changes of any rival as good."""
     stated = repair(predictor, frames)
     raw = predictor.split(on_host(received(frames, setup.readings)))[0]
-    tried: list[tuple[float, dict[str, Any], Predictor]] = [(0.0, {}, predictor)]
-    rarity = (CLEAR + FOR_EACH_PATTERN * min(raw.shape[1], 1024)) / (
-        independent := _independent(raw)
-    )
+    tried: list[tuple[float, dict[str, Any], Repaired]] = [(0.0, {}, stated)]
+    independent, is_square = _independent(raw), len(set(setup.pattern_shape)) == 1
     for keys in candidates(setup, count, stated.fit, raw):
         other = predictor_of(changed(setup, {"patterns": keys}).first(count), frames.device)
-        found = repair(other, frames)
+        found, rarity = repair(other, frames), CLEAR + FOR_EACH_PATTERN * min(raw.shape[1], 1024)
+        rarity += BOTH_WRONG * (len(keys) > 1 and not is_square)
         if found.fit.signal.support.mean() > CLEAR:
-            tried.append(((found.evidence - stated.evidence).mean() - rarity, keys, other))
-    tried.sort(key=lambda one: -one[0])
-    is_close = len(tried) > 1 and (tried[0][0] - tried[1][0]) * independent < CLOSE
-    return tried[0][1], tried[0][2], tried[1][1] if is_close else None
+            tried.append((found.lead_over(stated).mean() * independent - rarity, keys, found))
+    (lead, keys, best), *others = sorted(tried, key=lambda one: -one[0])
+    for odds, rival, found in others:
+        if lead - odds < CLOSE and _show_other_things(best.fit, found.fit, is_square):
+            return keys, best, rival
+    return keys, best, None
+
+
+def _show_other_things(first: Prediction, second: Prediction, is_square: bool) -> bool:
+    """Whether most of the images differ, and by more than a transposition that nothing tells."""
+    # Each order is solved on the coarsest grid that holds its patterns.
+    size = first.images.shape[1:]
+    others = interpolate(torch.from_numpy(second.images[:, None]), size, mode="area")[:, 0].numpy()
+    ways = [others, others.swapaxes(1, 2)][: 1 + (is_square and size[0] == size[1])]
+    return bool(np.all([are_unlike(first.images, way) for way in ways], axis=0).mean() > 0.5)
 
 
 def _sound(fit: Prediction) -> Array:
@@ -125,8 +140,7 @@ def _sound(fit: Prediction) -> Array:
     if (support > CLEAR).any():
         return np.asarray(support > max(np.median(support) / 10, 1))
     # An even or a faint field has little support, but its mean still stands out.
-    level = np.median(fit.values, axis=1, keepdims=True)
-    return np.asarray(predictor.is_all_on[abs(fit.values - level).argmax(1)] | (support > 1))
+    return np.asarray(predictor.all_on_stands_out(fit.values) | (support > 1))
 
 
 def _changes(
@@ -136,11 +150,13 @@ def _changes(
     progress("Calibrating", 0, 3)
     used, changes, rival = setup.first(settings.count), Changes(), None
     predictor, some = predictor_of(used, frames.device), frames[:: -(-len(frames) // FEW_FRAMES)]
-    has_spare = used.pattern_count >= FEWEST_PATTERNS
+    has_spare, repaired = used.pattern_count >= FEWEST_PATTERNS, None
     if has_spare:
-        changes["patterns"], predictor, rival = _best_order(setup, settings.count, predictor, some)
+        changes["patterns"], repaired, rival = _best_order(setup, settings.count, predictor, some)
+        predictor = repaired.fit.predictor
     progress("Calibrating", 1, 3)
-    fit = repair(predictor, frames).fit
+    is_reused = len(some) == len(frames)
+    fit = (repaired if repaired and is_reused else repair(predictor, frames)).fit
     if (sound := _sound(fit)).any():
         reversal = fit.reversal_gain[sound].mean() * _independent(fit.values[sound]) / 2
         mean = predictor.fit(fit.light[sound].mean(0, keepdims=True))
@@ -149,9 +165,11 @@ def _changes(
     has_weight = (
         settings.model is None and settings.method != "linear" and settings.quality == "best"
     )
-    if has_spare and has_weight and "regularisation" not in setup.image.model_fields_set:
-        predictor = predictor_of(changed(setup, changes).first(settings.count), frames.device)
-        factor = best_factor(predictor.solver, corrected(repair(predictor, some), some)[0])
+    if repaired and has_weight and "regularisation" not in setup.image.model_fields_set:
+        if changes.get("readings") or changes.get("optics"):
+            calibrated = changed(setup, changes).first(settings.count)
+            repaired = repair(predictor_of(calibrated, frames.device), some)
+        factor = best_factor(repaired.fit.predictor.solver, corrected(repaired, some)[0])
         changes["image"] = {"regularisation": factor} if factor != 1 else {}
     progress("Calibrating", 3, 3)
     return changes, () if rival is None else (order_doubt(rival),)

@@ -30,19 +30,16 @@ def on_host(values: Tensor) -> Array:
     return values.cpu().numpy().astype(float)
 
 
-def pattern_gains(system: WhitenedSystem) -> Array:
-    """Each whitened measurement's variance (laws, count) under each spectrum, taken alone."""
-    model = system.model
-    power = Spectra(model.pattern_shape, model.device).power[LAWS]
-    energies = weighted_energies(model.matrix, power)
-    return on_host(energies * (model.gain * model.zoom * system.scale) ** 2)
-
-
 class Components:
     """R and its transpose for one system."""
 
     def __init__(self, system: WhitenedSystem, bands: Bands) -> None:
-        self.scale, self._vectors = on_host(system.scale), None
+        self.scale, self._vectors, model = on_host(system.scale), None, system.model
+        energies = weighted_energies(
+            model.matrix, Spectra(model.pattern_shape, model.device).power[LAWS]
+        )
+        self.pattern_gains = on_host(energies * (model.gain * model.zoom * system.scale) ** 2)
+        """(``LAWS``, count): each whitened measurement's variance, taken alone."""
         axes = on_host(torch.stack([system.mean_axis, system.offset_axis]))
         self._axes = self._duals = axes[axes.any(1)]
         self._has_rest = not isinstance(bands, EigenBands) or bands.has_remainder
@@ -58,7 +55,7 @@ class Components:
             if system.mean_information > 1e-3 and not system.sees_mean:
                 self._drop(on_host(system.flat_response))
         else:
-            self.gains = pattern_gains(system)
+            self.gains = self.pattern_gains
             # The faint measurements tell an offset best.
             weighted = self._axes / (self.gains[1] + np.median(self.gains[1]) + 1e-30)
             self._duals = np.linalg.pinv(weighted @ self._axes.T) @ weighted

@@ -1,6 +1,7 @@
 """What goes wrong within a frame, found from its own readings: spikes, slips, drift and noise."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.drift import posterior
 from codedlight.singlepixel.calibration.prediction import Prediction, Predictor
-from codedlight.singlepixel.calibration.slips import CLEAR, Slips, find_slips, hints
+from codedlight.singlepixel.calibration.slips import find_slips
+from codedlight.singlepixel.calibration.slips.hints import hints
+from codedlight.singlepixel.calibration.slips.moves import CLEAR, Slips
 from codedlight.singlepixel.calibration.spikes import (
     SPIKE_SIGMAS,
     SUSPECT_SIGMAS,
@@ -23,7 +26,7 @@ from codedlight.singlepixel.physics.detector import Measurements, clipping, meas
 FEWEST_PATTERNS, MOST_PATTERNS = 32, 2**20
 """Fewer say too little of each other to be repaired, and more would take too much memory."""
 MOST_SLIPS = 3
-"""In one frame."""
+"""A frame is freed of so many, but is in doubt if it has as many."""
 FLOOR_SHARE = 0.8
 """If no more of the components stand above the noise, the rest measure it."""
 EXCESS_LOG_ODDS = -1.0
@@ -55,14 +58,20 @@ class Repaired:
     spikes: Array
     """(batch,) counts."""
     slips: Slips
-    slip_odds: Array
-    """(batch,) log odds of one more slip. Above 0, the frame could not be put right."""
+    rival_odds: Array
+    """(batch,) log odds of another image, from other slips. Above 0, more of them remain."""
+    lost_all_on: Array
+    """(batch,) true where nothing measured is left to tell the image's mean or its sign."""
 
-    @property
-    def evidence(self) -> Array:
-        """(batch,), less what the faults' rarity and any negative light cost."""
+    @cached_property
+    def _evidence(self) -> Array:
         rarity = self.spikes * SPIKE_SIGMAS**2 / 2 + CLEAR * abs(self.slips.by)
-        return np.asarray(self.fit.robust_evidence - rarity - self.fit.negative_cost)
+        return np.asarray(self.fit.robust_evidence - rarity)
+
+    def lead_over(self, other: "Repaired") -> Array:
+        """The log odds (batch,) against another way to take the same readings."""
+        histograms = self.fit.histograms.lead_over(other.fit.histograms)
+        return np.asarray(self._evidence - other._evidence + histograms)
 
 
 def repair(predictor: Predictor, readings: Tensor) -> Repaired:
@@ -71,42 +80,69 @@ def repair(predictor: Predictor, readings: Tensor) -> Repaired:
     light, clipped = on_host(received(readings, table)), on_host(clipping(readings, table))
     fit, spikes = predictor.fit(light), np.zeros(len(light), int)
     slips, odds = Slips(spikes.copy(), spikes.copy()), np.full(len(light), -np.inf)
+    found = Repaired(fit, clipped, spikes, slips, odds, spikes > 0)
     if not FEWEST_PATTERNS <= predictor.solver.system.count <= MOST_PATTERNS:
-        return Repaired(fit, clipped, spikes, slips, odds)
+        return found
     # A spike hardly moves the noise that sums show, so it stands out at once.
     least = SUSPECT_SIGMAS if fit.sums is None else (SUSPECT_SIGMAS + 2 * SPIKE_SIGMAS) / 3
     suspects = np.flatnonzero((spike_sigmas(fit) > least).any(1) | hints(fit).any(1))
     if not len(suspects):
-        return Repaired(fit, clipped, spikes, slips, odds)
-    light = light.copy()
-    for frames in np.array_split(
-        suspects, min(len(suspects), -(-light[suspects].size // MOST_VALUES))
-    ):
-        given = light[frames]
-        for earlier in range(MOST_SLIPS):
-            mended, own = mend(predictor, given, np.zeros(given.shape, bool))
-            found, best, odds[frames] = find_slips(own, given, mended)
-            sources, gaps = found.sources(given.shape[1])
-            given = np.take_along_axis(given, sources, 1)
-            flags = np.take_along_axis(clipped[frames], sources, 1) * ~gaps
-            # A reading that clipped on its way to a larger prediction is a limit, and no spike.
-            is_spike = best.spikes & ~(flags * (best.light - given) > 0)
-            _fill_means(predictor, best.light, gaps)
-            light[frames] = np.where(best.spikes & ~is_spike, given, best.light)
-            clipped[frames] = flags * ~is_spike
-            spikes[frames] = is_spike.sum(1)
-            # Two slips mislead each other's search, and a misplaced one leaves a run of spikes.
-            odds[frames[(spikes[frames] > 2) & (earlier > 1)]] = CLEAR
-            is_first = slips.by[frames] == 0
-            slips.at[frames[is_first]], slips.by[frames[is_first]] = (
-                found.at[is_first],
-                found.by[is_first],
+        return found
+    light, pieces = light.copy(), min(len(suspects), -(-light[suspects].size // MOST_VALUES))
+    for frames in np.array_split(suspects, pieces):
+        _put_right(found, light, frames)
+    if np.array_equal(light, fit.light):
+        return found
+    return replace(found, fit=predictor.fit(light))
+
+
+def _put_right(found: Repaired, light: Array, frames: Array) -> None:
+    """Mend these ``frames`` of ``light`` in place, a slip at a time, and fill in ``found``."""
+    predictor, slips, readings = found.fit.predictor, found.slips, light.shape[1]
+    given, flags = stored = light[frames], found.clipped[frames]
+    for turn in range(MOST_SLIPS + 1):
+        mended, own = mend(predictor, given, np.zeros(given.shape, bool))
+        step = find_slips(own, given, mended)
+        best, slip = step.mended, step.slips
+        sources, gaps = slip.sources(readings)
+        given, flags = (np.take_along_axis(part, sources, 1) for part in (given, flags))
+        flags = flags * ~gaps
+        # A reading that clipped on its way to a larger prediction is a limit, and no spike.
+        is_spike = best.spikes & ~(flags * (best.light - given) > 0)
+        _fill_means(predictor, best.light, gaps)
+        light[frames] = np.where(best.spikes & ~is_spike, given, best.light)
+        found.clipped[frames], found.spikes[frames] = flags * ~is_spike, is_spike.sum(1)
+        found.rival_odds[frames] = np.maximum(found.rival_odds[frames], step.rival_odds)
+        found.lost_all_on[frames] |= slip.lose_all_on(predictor)
+        again = slip.by != 0
+        # Two slips mislead each other's search, and a misplaced one leaves a run of spikes.
+        found.rival_odds[frames[(is_spike.sum(1) > 2) & (turn > 2)]] = CLEAR
+        if turn in (0, 2):
+            slips.at[frames[again]], slips.by[frames[again]] = slip.at[again], slip.by[again]
+        if not again.any():
+            return
+        given, frames = np.where(best.spikes, given, best.light)[again], frames[again]
+        flags, stored = flags[again], (stored[0][again], stored[1][again])
+        if turn == 1:
+            # The second slip misled the search for the first, which is now sought again alone.
+            first = Slips(slips.at[frames], slips.by[frames])
+            given, flags = _undo_second(
+                *stored, first, Slips(slip.at[again], slip.by[again]), given
             )
-            again = found.by != 0
-            if not again.any():
-                break
-            given, frames = np.where(best.spikes, given, best.light)[again], frames[again]
-    return Repaired(predictor.fit(light), clipped, spikes, slips, odds)
+    found.rival_odds[frames] = CLEAR
+
+
+def _undo_second(
+    stored: Array, flags: Array, first: Slips, second: Slips, mended: Array
+) -> tuple[Array, Array]:
+    """Stored light and its clipping with only the ``first`` slip left. ``mended`` has neither."""
+    places = np.arange(stored.shape[1])
+    at = (second.at - first.by * (second.at > first.at)).clip(0, places[-1])
+    sources, gaps = Slips(at, second.by).sources(len(places))
+    # In the gaps stand the predictions, from where they lie once the first is undone too.
+    moved = (places + first.by[:, None] * (places >= first.at[:, None])).clip(0, places[-1])
+    light, flags = (np.take_along_axis(part, sources, 1) for part in (stored, flags))
+    return np.where(gaps, np.take_along_axis(mended, moved, 1), light), flags * ~gaps
 
 
 def _fill_means(predictor: Predictor, light: Array, gaps: Array) -> None:
@@ -170,6 +206,5 @@ def _with_excess(fit: Prediction, stated: Array) -> Array:
 
 def _tells_noise(fit: Prediction) -> Array:
     """Whether (batch,) a specimen's signal clearly falls to a floor, which is then the noise."""
-    signal = fit.predictor.signal
-    has_floor = signal.resolved(fit.signal) < FLOOR_SHARE * signal.freedom
+    has_floor = fit.resolved < FLOOR_SHARE * fit.predictor.signal.freedom
     return np.asarray(has_floor & (fit.signal.support > SUPPORTED))

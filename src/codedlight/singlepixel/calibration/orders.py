@@ -12,8 +12,8 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.devices import CPU
 from codedlight.singlepixel.calibration.components import LAWS, on_host
+from codedlight.singlepixel.calibration.histogram import RINGING
 from codedlight.singlepixel.calibration.prediction import Prediction
-from codedlight.singlepixel.calibration.slips import NEGATIVE_HINT
 from codedlight.singlepixel.physics.cosines import walsh_energies
 from codedlight.singlepixel.physics.patterns import hadamard_indices
 from codedlight.singlepixel.setup import Order, SinglePixelSetup
@@ -111,7 +111,8 @@ def candidates(
     else:
         screens = _rough_scores((height, width), orders, values)
     # An order that calls for negative light has no head start.
-    behind = BEHIND + stated.negative_cost.mean() * (stated.negative_shares.mean() > NEGATIVE_HINT)
+    seen = stated.histograms
+    behind = BEHIND + seen.negative_cost.mean() * (seen.negative.mean() > 2 * RINGING)
     shortlist = [
         int(at)
         for scores in screens

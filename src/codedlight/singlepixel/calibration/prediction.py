@@ -5,6 +5,7 @@
 log evidences add, and a lone reading is predicted through both.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from threading import Lock
 from weakref import WeakSet
@@ -15,8 +16,9 @@ import torch
 from codedlight.core.arrays import Array
 from codedlight.core.conjugate_gradients import conjugate_gradients
 from codedlight.core.devices import CPU
-from codedlight.singlepixel.calibration.components import LAWS, pattern_gains
-from codedlight.singlepixel.calibration.signal import SignalFit, SignalModel, negative_shares
+from codedlight.singlepixel.calibration.components import LAWS
+from codedlight.singlepixel.calibration.histogram import Histograms, negative_shares, skewness
+from codedlight.singlepixel.calibration.signal import SignalFit, SignalModel
 from codedlight.singlepixel.calibration.sums import SumsModel
 from codedlight.singlepixel.physics.detector import halves
 from codedlight.singlepixel.physics.noise import MAX_EXCESS_NOISE, UNSTATED_DARK_COUNTS
@@ -26,11 +28,10 @@ from codedlight.singlepixel.solvers.spectra import Spectra
 
 FEWEST_SUMS = 16
 """Fewer pairs say too little of each other's sums."""
-NEGATIVE_COST = 4.0
-"""Nats for each resolved component and unit of ``negative_share``. It was fitted to tell right
-readings from displaced ones, by logistic regression on random instruments."""
 ORDERED_RATIO = 5.0
 """A specimen moves a coarse pattern by so many times the variance that it gives a random one."""
+COARSE_SHARE = 0.5
+"""Of the variance that a usual specimen gives the coarsest pattern."""
 USUAL_FLICKER = 0.005
 """Of the source, from one reading to the next. In bright light it outgrows the shot noise."""
 IMPUTING_STEPS = 6
@@ -51,14 +52,21 @@ class Predictor:
         parts = self.signal.components
         self.is_all_on = parts.diagonal(np.ones((1, len(parts.sizes))))[0] < 0.05 * parts.scale**2
         """(count,) true for a pattern that only measures the mean, which no other predicts."""
-        self.is_matched = solver.bands.captured > 0.5
+        # Patterns of 0 and 1 spend part of their energy on the mean.
+        for_detail = 1 - system.mean_information / (system.pixels * system.count)
+        self.is_matched = solver.bands.captured > 0.5 * for_detail
         """Whether the patterns measure most of a specimen's variance. Random ones do not."""
-        white, gains = pattern_gains(system)[:2]
+        white, gains = parts.pattern_gains[:2]
         usual = float(Spectra(solver.model.pattern_shape, CPU).power[LAWS[1]].mean())
         self.is_ordered = bool((gains > ORDERED_RATIO * usual * white).any())
         """Whether some patterns are far coarser than random, so a specimen may resemble one."""
-        self.contrasts = np.sqrt(gains / (gains.max() + 1e-300)) if self.is_ordered else 0 * gains
-        """(count,): how far a usual specimen moves each measurement, the most being 1."""
+        self.is_coarse = (gains > COARSE_SHARE * gains.max()) & self.is_ordered
+        """(count,) true for the few patterns that a slope or one large edge moves most."""
+
+    def all_on_stands_out(self, values: Array) -> Array:
+        """Whether (batch,) the all-on pattern reads furthest from the rest, as it must."""
+        level = np.median(values, axis=1, keepdims=True)
+        return np.asarray(self.is_all_on[abs(values - level).argmax(1)])
 
     def split(self, light: Array) -> tuple[Array, Array]:
         """The measurements and the sums, each (..., count). A lone reading is both."""
@@ -99,7 +107,7 @@ class Prediction:
             self.noise_range = np.c_[stated, most + (USUAL_FLICKER * level) ** 2]
         self.gains, self.evidence = np.ones_like(values), np.zeros(len(light))
         if predictor.sums is not None:
-            least = _quantum(light) ** 2 / 6 if stated is None else stated / 2
+            least = quantum(light) ** 2 / 6 if stated is None else stated / 2
             self.sums = predictor.sums.fit(sums, values, least)
             self.gains, self.evidence = self.sums.gains, self.sums.evidence
             self.evidence = self.evidence - np.log(self.gains).sum(1)
@@ -148,8 +156,8 @@ class Prediction:
         gain = self.predictor.signal.tail_gain(self.values, self.noise_range)
         return np.asarray(self.evidence + gain)
 
-    def _images_of(self, light: Array) -> Array:
-        """The linear estimates (batch × some, y, x) of light (batch, some, readings)."""
+    def images_of(self, light: Array) -> Array:
+        """The linear estimates (batch, some, y, x) of light (batch, some, readings)."""
         predictor, system = self.predictor, self.predictor.solver.system
         values, sums = (
             np.concatenate(part / self.gains[:, None]) for part in predictor.split(light)
@@ -158,15 +166,15 @@ class Prediction:
             *(part.repeat(light.shape[1], axis=0) for part in vars(self.signal).values())
         )
         images = predictor.signal.image(fit, values)
-        if predictor.table.mode != "pairs" or system.sees_mean:
-            return images
-        means = sums.mean(1) / float(system.flat_light.mean())
-        return np.asarray(images + (means - images.mean((1, 2)))[:, None, None])
+        if predictor.table.mode == "pairs" and not system.sees_mean:
+            means = sums.mean(1) / float(system.flat_light.mean())
+            images += (means - images.mean((1, 2)))[:, None, None]
+        return images.reshape(*light.shape[:2], *images.shape[1:])
 
     @cached_property
     def images(self) -> Array:
         """The linear estimate (batch, y, x). Pairs' sums give its mean where patterns cannot."""
-        return self._images_of(self.light[:, None])
+        return self.images_of(self.light[:, None])[:, 0]
 
     def _polarities(self, images: Array) -> Array:
         """The negative shares (2, batch) as stated and reversed. 0 where nothing tells the mean."""
@@ -177,32 +185,28 @@ class Prediction:
             self.predictor.table.mode == "pairs"
         )
 
+    @cached_property
+    def resolved(self) -> Array:
+        """How many components (batch,) stand above the noise."""
+        return self.predictor.signal.resolved(self.signal).clip(min=0)
+
+    def histograms_of(self, images: Array) -> Histograms:
+        """Of images (batch, some, y, x) like the frames' own, each in its better sign."""
+        flat = np.concatenate(images)
+        parts = np.log1p(skewness(flat) ** 2), self._polarities(flat).min(0)
+        resolved = self.resolved[:, None] * self.predictor.is_matched
+        return Histograms(resolved, *(part.reshape(images.shape[:2]) for part in parts))
+
+    @cached_property
+    def histograms(self) -> Histograms:
+        """Of the linear estimates, (batch,)."""
+        return self.histograms_of(self.images[:, None])[:, 0]
+
     @property
     def reversal_gain(self) -> Array:
         """What the negative of each image (batch,) would save, where no pattern tells its sign."""
-        saved = self.negative_weight * np.subtract(*self._polarities(self.images))
-        return np.asarray(saved * (not self.predictor.solver.system.sees_mean))
-
-    @cached_property
-    def negative_shares(self) -> Array:
-        """The part (batch,) of each linear estimate's variance below zero, in its better sign."""
-        return np.asarray(self._polarities(self.images).min(0))
-
-    @property
-    def negative_weight(self) -> Array:
-        """Nats (batch,) for each unit of ``negative_shares``."""
-        signal = self.predictor.signal
-        return NEGATIVE_COST * self.predictor.is_matched * signal.resolved(self.signal)
-
-    @property
-    def negative_cost(self) -> Array:
-        """What the Gaussian process forgets: light is never negative. In nats, (batch,)."""
-        return self.negative_weight * self.negative_shares
-
-    def negative_cost_of(self, light: Array) -> Array:
-        """The same (batch, some) for other light (batch, some, readings)."""
-        shares = self._polarities(self._images_of(light)).min(0).reshape(light.shape[:2])
-        return np.asarray(self.negative_weight[:, None] * shares)
+        saved = replace(self.histograms, negative=np.subtract(*self._polarities(self.images)))
+        return saved.negative_cost * (not self.predictor.solver.system.sees_mean)
 
     def misfit(self, light: Array) -> Array:
         """Minus the log likelihood (batch, some) of light (batch, some, readings), offset."""
@@ -234,7 +238,7 @@ class Prediction:
         return found.numpy().reshape(light.shape)
 
 
-def _quantum(light: Array) -> Array:
+def quantum(light: Array) -> Array:
     """The least step (batch,) between a frame's readings, which a coarse converter makes large."""
     steps = np.diff(np.sort(light, axis=1), axis=1)
     least = steps.min(1, where=steps > 0, initial=np.inf)

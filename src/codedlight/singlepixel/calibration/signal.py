@@ -266,14 +266,3 @@ class SignalModel:
         return np.asarray(
             detail + ((values - self._measure(detail)) @ self._levels[0])[:, None, None]
         )
-
-
-def negative_shares(detail: Array, means: Array) -> Array:
-    """The part (2, batch) of an image's variance that lies below zero, where no light does.
-
-    The images are ``means[0]`` + ``detail``, and ``means[1]`` − ``detail``.
-    """
-    pixels = detail.reshape(len(detail), -1)
-    below = np.minimum(pixels + means[0, :, None], 0), np.maximum(pixels - means[1, :, None], 0)
-    *squares, total = (np.einsum("bp,bp->b", part, part) for part in (*below, pixels))
-    return np.asarray(squares / (total + 1e-8 * pixels.shape[1] * means[0] ** 2 + 1e-300))

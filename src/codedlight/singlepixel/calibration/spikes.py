@@ -6,13 +6,14 @@ does. A pair's sum tells the two apart, since no specimen changes it. Without su
 if the image would be rougher or more negative without it, or if nothing else has any signal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.prediction import Prediction, Predictor
+from codedlight.singlepixel.calibration.signal import DEGREES
 from codedlight.singlepixel.calibration.sums import robust_variance
 from codedlight.singlepixel.solvers.variation import gradient_magnitude
 
@@ -20,8 +21,18 @@ SUSPECT_SIGMAS, SPIKE_SIGMAS = 4.0, 5.0
 """A reading so far off is left out of the fit, and then stays out if it is this far off."""
 SPECIMEN_SIGMAS = 9.0
 """A specimen's fine detail can put one of its own ordered patterns this far off."""
-SPECIMEN_REACH = 3.0
-"""A slope or a grating moves a pattern by up to so many times the light and its usual contrast."""
+COARSE_LOG_ODDS = -4.0
+"""Against a spike at a coarse pattern, which a slope or one large edge moves almost alone."""
+MASKED_SIGMAS = 3.0
+"""Without sums, spikes pass for noise and hide each other, so they are suspected from here on."""
+MODULATED = 4.0
+"""A grating multiplies the detail too, so its bright parts have so many times the variance."""
+BY_CHANCE = 4.0
+"""Leaving out one of the specimen's own readings may gain so much from the histogram."""
+NO_SUPPORT = 4.0
+"""Readings whose support is this near 0 hold nothing but noise."""
+MOST_WEIGHED, LEAST_RESOLVED = 8, 20
+"""So many suspects are weighed by their images, each as if it resolved at least so much."""
 ROUNDS = 5
 """Large spikes hide small ones, so the fit is repeated without them."""
 NEGATIVE_CHANGE = 0.02
@@ -87,37 +98,83 @@ def _suspects(fit: Prediction, excluded: Array) -> Array:
     """The readings that stand out most. They drag the predictions of others off with them."""
     sigmas, each = spike_sigmas(fit), fit.predictor.table.per_pattern
     sigmas[excluded.reshape(len(sigmas), -1, each).any(2).repeat(each, axis=1)] = 0
-    found = sigmas > np.maximum(SUSPECT_SIGMAS, 0.8 * sigmas.max(1, keepdims=True))
+    least = MASKED_SIGMAS if fit.sums is None else SUSPECT_SIGMAS
+    found = sigmas > np.maximum(least, 0.8 * sigmas.max(1, keepdims=True))
     if each == 2 and found.any():
         return np.asarray((found[:, ::2] | found[:, 1::2]).repeat(2, 1) & _blamed_half(fit, sigmas))
     return np.asarray(found)
 
 
 def _roughness(fit: Prediction, light: Array) -> Array:
-    """The total variation (batch,) of the back-projection, which a spike's pattern adds to."""
-    system = fit.predictor.solver.system
-    values = fit.predictor.signal.components.detail(fit.predictor.split(light)[0] / fit.gains)
-    unit = abs(fit.values).max(1, keepdims=True) + 1e-300
-    images = system.adjoint(system.scale.new_tensor(values / unit) / system.energies)
-    return on_host(gradient_magnitude(images).sum(1))
+    """The total variation (batch, some) of back-projections, which a spike's pattern adds to."""
+    system, parts = fit.predictor.solver.system, fit.predictor.signal.components
+    values = parts.detail(fit.predictor.split(light)[0] / fit.gains[:, None])
+    values /= abs(values).max((1, 2), keepdims=True) + 1e-300
+    images = system.adjoint(system.scale.new_tensor(np.concatenate(values)) / system.energies)
+    return on_host(gradient_magnitude(images).sum(1)).reshape(light.shape[:2])
+
+
+def _patterns_of(fit: Prediction, changes: Array) -> Array:
+    """The images (batch, some, y, x) of mean 0 that each change one measurement as light does."""
+    model, like = fit.predictor.solver.system.model, fit.predictor.solver.system.scale
+    values = np.concatenate(fit.predictor.split(changes)[0] / fit.gains[:, None])
+    patterns = on_host(model.adjoint(like.new_tensor(np.sign(values))))
+    patterns -= patterns.mean((1, 2), keepdims=True)
+    patterns *= (abs(values).sum(1) / ((patterns**2).sum((1, 2)) + 1e-9))[:, None, None]
+    return patterns.reshape(*changes.shape[:2], *patterns.shape[1:])
+
+
+def _student_cost(sigmas: Array | float) -> Array:
+    return np.asarray((DEGREES + 1) / 2 * np.log1p(sigmas**2 / DEGREES))
+
+
+def _modulate(patterns: Array, images: Array) -> Array:
+    """Whether (batch, some) each image has far more detail where each pattern adds light."""
+    variances = []
+    for part in (patterns > 0, patterns <= 0):
+        shares = part / (part.sum((2, 3), keepdims=True) + 1e-9)
+        means = np.einsum("bsyx,byx->bs", shares, images)
+        variances.append(np.einsum("bsyx,byx->bs", shares, images**2) - means**2)
+    return np.asarray(variances[0] > MODULATED * variances[1])
+
+
+def _odds_against_specimen(fit: Prediction, excess: Array, sigmas: Array) -> Array:
+    """The log odds (batch, readings) that each ``excess`` is a spike, and not in the field."""
+    predictor, frames = fit.predictor, np.arange(len(excess))[:, None]
+    places = np.argsort(-sigmas, axis=1)[:, : min((sigmas > 0).sum(1).max(), MOST_WEIGHED)]
+    is_coarse = predictor.is_coarse.repeat(predictor.table.per_pattern)
+    # Each suspect is put back alone, after a first image with none.
+    changes = np.zeros((len(excess), 1 + places.shape[1], excess.shape[1]))
+    changes[frames, 1 + np.arange(places.shape[1]), places] = excess[frames, places]
+    patterns = _patterns_of(fit, changes)
+    images = fit.images[:, None] + patterns
+    seen, variances = fit.histograms_of(images), images.var((2, 3)) + 1e-300
+    seen = replace(seen, resolved=np.maximum(seen.resolved, LEAST_RESOLVED))
+    # A spike dilutes a share of the variance, and any slope dilutes the skew.
+    without = replace(
+        seen,
+        negative=seen.negative[:, :1] * (variances[:, :1] / variances),
+        skew=np.where(is_coarse[np.c_[0 * frames, places]], seen.skew, seen.skew[:, :1]),
+    )
+    roughness = _roughness(fit, fit.light[:, None] + changes)
+    is_specimen = (roughness < roughness[:, :1]) | _modulate(patterns, fit.images)
+    is_specimen |= (abs(fit.signal.support) < NO_SUPPORT)[:, None]
+    is_specimen &= seen.negative - without.negative < NEGATIVE_CHANGE
+    odds = _student_cost(sigmas) - _student_cost(SPECIMEN_SIGMAS) + COARSE_LOG_ODDS * is_coarse
+    gains = without.lead_over(seen)
+    gains -= gains.clip(0, BY_CHANCE)
+    odds[frames, places] += np.where(is_specimen, -np.inf, gains)[:, 1:]
+    return np.asarray(odds)
 
 
 def _confirmed(fit: Prediction, given: Array, suspects: Array) -> Array:
     """The suspects that are spikes. ``fit`` is of the light without them."""
-    predictor, excess = fit.predictor, (given - fit.light) * suspects
+    excess = (given - fit.light) * suspects
     sigmas = spike_sigmas(fit, excess) * suspects
-    if fit.sums is not None or not predictor.is_ordered or not suspects.any():
-        return np.asarray(sigmas > SPIKE_SIGMAS)
-    change = predictor.fit(fit.light + excess).negative_shares - fit.negative_shares
-    is_specimen = (change < -NEGATIVE_CHANGE) | (fit.signal.support < SUSPECT_SIGMAS)
-    is_specimen |= _roughness(fit, fit.light) > _roughness(fit, fit.light + excess)
-    limit = np.where(change > NEGATIVE_CHANGE, SPIKE_SIGMAS, SPECIMEN_SIGMAS)
-    reach = np.ptp(fit.values, axis=1, keepdims=True) * (SPECIMEN_REACH * predictor.contrasts).clip(
-        max=1
-    )
-    is_beyond = abs(excess) > reach.repeat(predictor.table.per_pattern, axis=1)
-    is_beyond |= (change > NEGATIVE_CHANGE)[:, None]
-    return np.asarray(is_beyond & (sigmas > np.where(is_specimen, np.inf, limit)[:, None]))
+    is_far = sigmas > SPIKE_SIGMAS
+    if fit.sums is not None or not fit.predictor.is_ordered or not is_far.any():
+        return np.asarray(is_far)
+    return np.asarray(is_far & (_odds_against_specimen(fit, excess, sigmas * is_far) > 0))
 
 
 def mend(predictor: Predictor, given: Array, gaps: Array) -> tuple[Mended, Prediction]:

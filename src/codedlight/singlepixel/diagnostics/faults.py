@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS, Repaired
+from codedlight.singlepixel.calibration.histogram import skewness
 from codedlight.singlepixel.calibration.prediction import Predictor
-from codedlight.singlepixel.calibration.slips import CLEAR
+from codedlight.singlepixel.calibration.slips.moves import CLEAR
 from codedlight.singlepixel.calibration.sums import robust_variance
 from codedlight.singlepixel.diagnostics.constraints import FLICKER, AllOnTest, histogram_test
 from codedlight.singlepixel.diagnostics.null import LogOdds, log_odds
@@ -29,14 +30,18 @@ REGULARISATION_ERROR = 0.3
 """The fraction of the signal that a prior may leave unexplained."""
 CLEAR_LOG_ODDS = 4.0
 """A gain in log likelihood that chance seldom gives a few readings."""
-CLOSE_LOG_ODDS = 3.0
-"""A slip that falls short of being repaired by less than this cannot be ruled out."""
+CLOSE_LOG_ODDS = 7.0
+"""A slip's odds are set low, so one that gives another image is not ruled out by less than this."""
 MISSING_LOG_ODDS = 7.0
 """A specimen seldom gives so much less support than the least telling spectrum would."""
+AGAINST_LOG_ODDS = 2.0
+"""However little a specimen could be expected to give, the null seldom beats it by so much."""
 MOST_SPIKES = 0.05
 """Beyond this share of the readings, spikes are more likely a run that is out of place."""
 MENDED_NEGATIVE = 0.12
 """A share of negative light that a repair which was right does not leave."""
+BRIGHT_SKEW = 0.5
+"""An image with so much skewness shows bright things on a dark ground, and is seldom a negative."""
 SHOWN_SIGMAS = 2.5
 """Patterns that measure the mean well show that of any specimen by this much."""
 LIT_SIGMAS = 6.0
@@ -51,6 +56,7 @@ class Readings(PerFrame):
     odds: LogOdds
     unpaired: Tensor
     shifted: Tensor
+    unsigned: Tensor
     mended_negative: Tensor
     """Of negative light that is left after repairs which no sums could confirm."""
 
@@ -100,14 +106,20 @@ class FaultTests:
         negative = torch.zeros_like(unpaired)
         if fit.sums is None and fit.predictor.is_ordered and self._is_matched and was_mended.any():
             # Readings of other patterns can be mended into something that looks less wrong.
-            negative = like.new_tensor(fit.negative_shares * was_mended / MENDED_NEGATIVE)
+            negative = like.new_tensor(fit.histograms.negative * was_mended / MENDED_NEGATIVE)
         # Sums leave a slip in doubt only where it moves too little signal to matter.
-        odds = repaired.slip_odds + CLOSE_LOG_ODDS * (fit.sums is None)
+        odds = repaired.rival_odds + CLOSE_LOG_ODDS * (fit.sums is None)
         shifted = like.new_tensor((1 + odds / CLEAR + 0.01 * (odds > 0)).clip(0, 1e6))
         shifted = shifted.maximum(
             like.new_tensor(repaired.spikes / (4 + MOST_SPIKES * fit.light.shape[1]))
         )
-        return Readings(measured, log_odds(fit, like), unpaired, shifted, negative)
+        unsigned = torch.zeros_like(unpaired)
+        table = fit.predictor.table
+        if repaired.lost_all_on.any() and (table.mode == "differences" or not table.unit):
+            unsigned = like.new_tensor(
+                (1 + BRIGHT_SKEW - skewness(fit.images)) * repaired.lost_all_on
+            )
+        return Readings(measured, log_odds(fit, like), unpaired, shifted, unsigned, negative)
 
     def of_solution(self, read: Readings, solution: Solution) -> tuple[FaultScores, FitScores]:
         """The scores of a classical solver's images."""
@@ -140,6 +152,7 @@ class FaultTests:
             no_faults(errors),
             unpaired=read.unpaired,
             shifted=read.shifted,
+            unsigned=read.unsigned,
             negative=read.mended_negative.clone(),
         )
         known = measured.variances
@@ -211,7 +224,7 @@ class FaultTests:
             | fit.faint[frames]
             | ~fit.explains[frames]
         )
-        is_missing |= fit.lacks_mean[frames]
+        is_missing |= fit.lacks_mean[frames] | (odds.specimen < -AGAINST_LOG_ODDS)
         faults.noise_alone[frames] = 1.1 * (is_missing & ~supported & ~fit.needs_no_support[frames])
 
 

@@ -27,6 +27,7 @@ class FaultScores(PerFrame):
     dark: Tensor
     unpaired: Tensor
     shifted: Tensor
+    unsigned: Tensor
     all_on: Tensor
     scrambled: Tensor
     noise_alone: Tensor

@@ -36,6 +36,10 @@ CAUSES = {
         "Some readings seem out of place in {}, and could not be put right for sure. Check the "
         "trigger and the detector, and save raw pairs, whose sums show what went wrong."
     ),
+    "unsigned": (
+        "The all-on reading was lost in {}, so nothing tells the image from its negative. Check "
+        "that bright and dark are the right way round, and the trigger at the frame's start."
+    ),
     "all_on": (
         "The all-on pattern reads too little beside the others in {}. Check the pattern file and "
         "its order, and look for a missing or extra reading at the start."

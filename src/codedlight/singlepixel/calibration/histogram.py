@@ -1,0 +1,81 @@
+"""What the Gaussian process forgets of a specimen: its pixels are not normally distributed.
+
+Light is never negative, and most specimens are a few bright or dark things on an even ground, which
+skews their histogram. Misplaced readings keep an image's variance, but add up to a more normal
+field. So the linear estimate's histogram is evidence too:
+
+    log odds = resolved components × (½ log(1 + skewness²) − 4 × negative share)
+
+The two factors come from a logistic regression that tells right readings from misplaced ones, on
+random instruments. Skewness needs neither the image's mean nor its sign.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codedlight.core.arrays import Array
+
+SKEW_GAIN, NEGATIVE_COST = 0.5, 4.0
+"""Nats for each resolved component."""
+MANY = 150
+"""A few coarse components sway the skewness, so beyond so many it counts only as their root."""
+RINGING = 0.025
+"""The usual negative share of a true image. Twice as much is suspect."""
+ALIKE = 0.85
+"""Two images that correlate so well show the same things."""
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """Of some images. The arrays broadcast against each other."""
+
+    resolved: Array
+    """How many components stand above the noise. 0 where a histogram says nothing."""
+    skew: Array
+    """log(1 + skewness²)."""
+    negative: Array
+    """The part of the variance that lies below zero."""
+
+    def __getitem__(self, index: Array | tuple[slice | int | None, ...]) -> "Histograms":
+        return Histograms(self.resolved[index], self.skew[index], self.negative[index])
+
+    @property
+    def negative_cost(self) -> Array:
+        """In nats."""
+        return np.asarray(self.resolved * NEGATIVE_COST * self.negative)
+
+    def lead_over(self, other: "Histograms") -> Array:
+        """The log odds of these images against the ``other``, made from the same readings."""
+        resolved = np.minimum(self.resolved, other.resolved)
+        skew = SKEW_GAIN * (self.skew - other.skew) / np.maximum(resolved / MANY, 1) ** 0.5
+        return np.asarray(resolved * (skew - NEGATIVE_COST * (self.negative - other.negative)))
+
+
+def skewness(images: Array) -> Array:
+    """Of each image (batch, y, x). An even one has none."""
+    pixels = images.reshape(len(images), -1)
+    detail = pixels - pixels.mean(1, keepdims=True)
+    detail /= abs(pixels).max(1, keepdims=True) + 1e-300
+    squares = detail**2
+    third = np.einsum("bp,bp->b", squares, detail) / pixels.shape[1]
+    return np.asarray(third / (squares.mean(1) + 1e-10) ** 1.5)
+
+
+def negative_shares(detail: Array, means: Array) -> Array:
+    """The part (2, batch) of an image's variance that lies below zero, where no light does.
+
+    The images are ``means[0]`` + ``detail``, and ``means[1]`` − ``detail``.
+    """
+    pixels = detail.reshape(len(detail), -1)
+    below = np.minimum(pixels + means[0, :, None], 0), np.maximum(pixels - means[1, :, None], 0)
+    *squares, total = (np.einsum("bp,bp->b", part, part) for part in (*below, pixels))
+    return np.asarray(squares / (total + 1e-8 * pixels.shape[1] * means[0] ** 2 + 1e-300))
+
+
+def are_unlike(images: Array, others: Array) -> Array:
+    """Whether (batch,) images (batch, y, x) differ from ``others`` by more than detail."""
+    first, second = (part.reshape(len(part), -1) for part in (images, others))
+    first, second = (part - part.mean(1, keepdims=True) for part in (first, second))
+    norms = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray((first * second).sum(1) < ALIKE * norms)

@@ -1,0 +1,70 @@
+"""The odds of a slip against the frame as it was stored."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from codedlight.core.arrays import Array
+from codedlight.singlepixel.calibration.histogram import RINGING, Histograms
+from codedlight.singlepixel.calibration.prediction import Prediction
+from codedlight.singlepixel.calibration.slips.moves import CLEAR, Slips, extra_odds, rarity
+from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
+
+PROOF_SIGMAS = 5.0
+"""Chance changes the evidence of the sums by about the root of their number."""
+
+
+@dataclass(frozen=True)
+class Stated:
+    """Frames as they were stored, which a slip has to beat. Arrays are (batch,) unless stated."""
+
+    evidence: Array
+    of_sums: Array
+    support: Array
+    histograms: Histograms
+    has_all_on: Array
+    """Whether the all-on pattern reads as it must, and so cannot have been lost."""
+    extra_odds: Array
+    """(batch, readings)."""
+
+    @classmethod
+    def of(cls, fit: Prediction, light: Array) -> "Stated":
+        """``fit`` is of the stored ``light`` less its spikes."""
+        return cls(
+            fit.evidence,
+            fit.evidence if fit.sums is None else fit.sums.evidence,
+            fit.signal.support,
+            fit.histograms,
+            fit.predictor.all_on_stands_out(fit.values),
+            extra_odds(fit, light),
+        )
+
+    def __getitem__(self, frames: Array) -> "Stated":
+        return Stated(*(part[frames] for part in vars(self).values()))
+
+    def lead(self, fit: Prediction, evidence: Array, slips: Slips) -> Array:
+        """The log odds (batch,) of ``slips``, which gave this ``fit`` and ``evidence``."""
+        gain = evidence - self.evidence - rarity(fit.predictor, slips.by)
+        gain += self.extra_odds[np.arange(len(gain)), slips.at] * (slips.by == -1)
+        if fit.sums is not None:
+            # Whole pairs have the same sums wherever they stand.
+            gain -= (fit.sums.evidence - self.of_sums) * (slips.by % 2 == 0)
+        # A guessed mean can hide any negative light, so it must not lose on the evidence alone.
+        own, stated, is_guessed = fit.histograms, self.histograms, slips.lose_all_on(fit.predictor)
+        guessed = np.minimum(np.where(evidence > self.evidence, RINGING, np.inf), stated.negative)
+        gain += replace(own, negative=np.where(is_guessed, guessed, own.negative)).lead_over(stated)
+        return np.asarray(np.where(is_guessed & self.has_all_on, -CLEAR - abs(gain), gain))
+
+    def confirmed(self, fit: Prediction, slips: Slips, leads: Array, spike_costs: Array) -> Array:
+        """The ``leads`` of slips that leave the readings with support, or mend their sums."""
+        support, is_half = fit.signal.support, (slips.by % 2 == 1) & (fit.sums is not None)
+        gain = (0 if fit.sums is None else fit.sums.evidence - self.of_sums) - spike_costs
+        is_shown = np.where(is_half, gain > CLEAR / 2, support > CLEAR / 2)
+        # An even field has no support, but under random patterns its mean shows the slip.
+        is_shown |= (leads > CLEAR) & (not fit.predictor.is_ordered)
+        # A slip must not win by dropping the readings that hold the specimen.
+        is_shown &= (support > self.support / 2 - CLEAR) | (self.support < CLEAR)
+        leads = np.where(is_shown & (spike_costs <= SPIKE_SIGMAS**2), leads, -np.inf)
+        # With a second slip the image is still wrong, but sums may leave no doubt of the first.
+        is_proven = is_half & (gain > PROOF_SIGMAS * np.sqrt(fit.gains.shape[1]))
+        return np.where(is_proven, np.maximum(leads, 1e-6 * gain), leads)
