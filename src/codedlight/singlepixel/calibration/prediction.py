@@ -52,9 +52,9 @@ class Predictor:
         parts = self.signal.components
         self.is_all_on = parts.diagonal(np.ones((1, len(parts.sizes))))[0] < 0.05 * parts.scale**2
         """(count,) true for a pattern that only measures the mean, which no other predicts."""
-        # Patterns of 0 and 1 spend part of their energy on the mean.
+        # Patterns of 0 and 1 spend part of their energy on the mean. Back-projection does so twice.
         for_detail = 1 - system.mean_information / (system.pixels * system.count)
-        self.is_matched = solver.bands.captured > 0.5 * for_detail
+        self.is_matched = solver.bands.captured > 0.5 * for_detail ** (1 if parts.is_rotated else 2)
         """Whether the patterns measure most of a specimen's variance. Random ones do not."""
         white, gains = parts.pattern_gains[:2]
         usual = float(Spectra(solver.model.pattern_shape, CPU).power[LAWS[1]].mean())

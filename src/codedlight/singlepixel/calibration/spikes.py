@@ -25,6 +25,8 @@ COARSE_LOG_ODDS = -4.0
 """Against a spike at a coarse pattern, which a slope or one large edge moves almost alone."""
 MASKED_SIGMAS = 3.0
 """Without sums, spikes pass for noise and hide each other, so they are suspected from here on."""
+SMOOTHER = 0.98
+"""A spike adds edges. A reading that takes so many away belongs to a shape in the field."""
 MODULATED = 4.0
 """A grating multiplies the detail too, so its bright parts have so many times the variance."""
 BY_CHANCE = 4.0
@@ -154,10 +156,10 @@ def _odds_against_specimen(fit: Prediction, excess: Array, sigmas: Array) -> Arr
     without = replace(
         seen,
         negative=seen.negative[:, :1] * (variances[:, :1] / variances),
-        skew=np.where(is_coarse[np.c_[0 * frames, places]], seen.skew, seen.skew[:, :1]),
+        skew=np.maximum(seen.skew, seen.skew[:, :1] * ~is_coarse[np.c_[0 * frames, places]]),
     )
     roughness = _roughness(fit, fit.light[:, None] + changes)
-    is_specimen = (roughness < roughness[:, :1]) | _modulate(patterns, fit.images)
+    is_specimen = (roughness < SMOOTHER * roughness[:, :1]) | _modulate(patterns, fit.images)
     is_specimen |= (abs(fit.signal.support) < NO_SUPPORT)[:, None]
     is_specimen &= seen.negative - without.negative < NEGATIVE_CHANGE
     odds = _student_cost(sigmas) - _student_cost(SPECIMEN_SIGMAS) + COARSE_LOG_ODDS * is_coarse
