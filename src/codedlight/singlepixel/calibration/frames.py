@@ -66,7 +66,7 @@ class Repaired:
     @cached_property
     def _evidence(self) -> Array:
         rarity = self.spikes * SPIKE_SIGMAS**2 / 2 + CLEAR * abs(self.slips.by)
-        return np.asarray(self.fit.robust_evidence - rarity)
+        return np.asarray((self.fit.evidence + self.fit.robust_evidence) / 2 - rarity)
 
     def lead_over(self, other: "Repaired") -> Array:
         """The log odds (batch,) against another way to take the same readings."""
@@ -125,6 +125,7 @@ def _put_right(found: Repaired, light: Array, frames: Array) -> None:
         flags, stored = flags[again], (stored[0][again], stored[1][again])
         if turn == 1:
             # The second slip misled the search for the first, which is now sought again alone.
+            found.rival_odds[frames] = -np.inf
             first = Slips(slips.at[frames], slips.by[frames])
             given, flags = _undo_second(
                 *stored, first, Slips(slip.at[again], slip.by[again]), given

@@ -13,13 +13,18 @@ random instruments. Skewness needs neither the image's mean nor its sign.
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from codedlight.core.arrays import Array
+from codedlight.singlepixel.calibration.components import on_host
+from codedlight.singlepixel.solvers.spectra import Spectra
 
 SKEW_GAIN, NEGATIVE_COST = 0.5, 4.0
 """Nats for each resolved component."""
 MANY = 150
 """A few coarse components sway the skewness, so beyond so many it counts only as their root."""
+CHANCE = 8.0
+"""So much squared skewness, over the number of cosines that an image is made of, is chance."""
 RINGING = 0.025
 """The usual negative share of a true image. Twice as much is suspect."""
 ALIKE = 0.85
@@ -33,7 +38,7 @@ class Histograms:
     resolved: Array
     """How many components stand above the noise. 0 where a histogram says nothing."""
     skew: Array
-    """log(1 + skewness²)."""
+    """log(1 + skewness²), less what chance gives."""
     negative: Array
     """The part of the variance that lies below zero."""
 
@@ -60,6 +65,18 @@ def skewness(images: Array) -> Array:
     squares = detail**2
     third = np.einsum("bp,bp->b", squares, detail) / pixels.shape[1]
     return np.asarray(third / (squares.mean(1) + 1e-10) ** 1.5)
+
+
+def skew_beyond_chance(images: Array, spectra: Spectra) -> Array:
+    """``Histograms.skew`` of (batch, y, x). A field of few blobs is often skewed by chance."""
+    detail = images - images.mean((1, 2), keepdims=True)
+    detail /= abs(detail).max((1, 2), keepdims=True) + 1e-300
+    power = (
+        on_host(spectra.dct(torch.from_numpy(detail).to(spectra.power))).reshape(len(detail), -1)
+        ** 2
+    )
+    by_chance = CHANCE * np.einsum("bp,bp->b", power, power) / (power.sum(1) ** 2 + 1e-30)
+    return np.asarray(np.log1p((skewness(images) ** 2 - by_chance).clip(min=0)))
 
 
 def negative_shares(detail: Array, means: Array) -> Array:

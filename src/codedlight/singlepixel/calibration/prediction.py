@@ -17,7 +17,11 @@ from codedlight.core.arrays import Array
 from codedlight.core.conjugate_gradients import conjugate_gradients
 from codedlight.core.devices import CPU
 from codedlight.singlepixel.calibration.components import LAWS
-from codedlight.singlepixel.calibration.histogram import Histograms, negative_shares, skewness
+from codedlight.singlepixel.calibration.histogram import (
+    Histograms,
+    negative_shares,
+    skew_beyond_chance,
+)
 from codedlight.singlepixel.calibration.signal import SignalFit, SignalModel
 from codedlight.singlepixel.calibration.sums import SumsModel
 from codedlight.singlepixel.physics.detector import halves
@@ -193,7 +197,10 @@ class Prediction:
     def histograms_of(self, images: Array) -> Histograms:
         """Of images (batch, some, y, x) like the frames' own, each in its better sign."""
         flat = np.concatenate(images)
-        parts = np.log1p(skewness(flat) ** 2), self._polarities(flat).min(0)
+        parts = (
+            skew_beyond_chance(flat, self.predictor.solver.system.spectra),
+            self._polarities(flat).min(0),
+        )
         resolved = self.resolved[:, None] * self.predictor.is_matched
         return Histograms(resolved, *(part.reshape(images.shape[:2]) for part in parts))
 

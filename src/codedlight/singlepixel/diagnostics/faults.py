@@ -40,7 +40,7 @@ MOST_SPIKES = 0.05
 """Beyond this share of the readings, spikes are more likely a run that is out of place."""
 MENDED_NEGATIVE = 0.12
 """A share of negative light that a repair which was right does not leave."""
-BRIGHT_SKEW = 0.5
+BRIGHT_SKEW = 0.7
 """An image with so much skewness shows bright things on a dark ground, and is seldom a negative."""
 SHOWN_SIGMAS = 2.5
 """Patterns that measure the mean well show that of any specimen by this much."""
@@ -107,8 +107,7 @@ class FaultTests:
         if fit.sums is None and fit.predictor.is_ordered and self._is_matched and was_mended.any():
             # Readings of other patterns can be mended into something that looks less wrong.
             negative = like.new_tensor(fit.histograms.negative * was_mended / MENDED_NEGATIVE)
-        # Sums leave a slip in doubt only where it moves too little signal to matter.
-        odds = repaired.rival_odds + CLOSE_LOG_ODDS * (fit.sums is None)
+        odds = repaired.rival_odds + CLOSE_LOG_ODDS
         shifted = like.new_tensor((1 + odds / CLEAR + 0.01 * (odds > 0)).clip(0, 1e6))
         shifted = shifted.maximum(
             like.new_tensor(repaired.spikes / (4 + MOST_SPIKES * fit.light.shape[1]))

@@ -22,8 +22,8 @@ from codedlight.singlepixel.calibration.slips.places import (
 )
 from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS, Mended, mend
 
-FINALISTS = 2
-"""So many of a frame's guesses are placed exactly."""
+FINALISTS, MOST_MOVES = 2, 3
+"""So many of a frame's guesses are placed exactly, in so many looks if they keep moving."""
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,18 @@ def find_slips(fit: Prediction, light: Array, stated: Mended) -> Found:
     if len(finalists := _finalists(rows[:, 0], leads.max(0))) < len(rows):
         rows, mended = rows[finalists], Mended(*(part[finalists] for part in vars(mended).values()))
         own = predictor.fit(mended.light)
-    # Spikes next to a slip may only show that it is misplaced.
-    is_near = abs(np.arange(light.shape[1]) - rows[:, 1, None]) < PLACES // 2
-    reaches = (0, PLACES // 2)[: 1 + (mended.spikes & is_near).any()]
-    moved = [
-        np.c_[rows[:, 0], placed(rows, mended, own, beyond)[1], rows[:, 2]] for beyond in reaches
-    ]
-    rows = np.unique(np.concatenate(moved), axis=0)
-    mended, own, (_, leads) = tried(rows)
+    for _ in range(MOST_MOVES):
+        # Spikes next to a slip may only show that it is misplaced.
+        is_near = abs(np.arange(light.shape[1]) - rows[:, 1, None]) < PLACES // 2
+        reaches = (0, PLACES // 2)[: 1 + (mended.spikes & is_near).any()]
+        places = np.array([placed(rows, mended, own, beyond)[1] for beyond in reaches])
+        is_settled = (abs(places - rows[:, 1]) < PLACES // 2 - 2).all()
+        rows = np.unique(
+            np.concatenate([np.c_[rows[:, 0], at, rows[:, 2]] for at in places]), axis=0
+        )
+        mended, own, (_, leads) = tried(rows)
+        if is_settled or fit.sums is not None:
+            break
     (frames, at, by), mean = rows.T, placed(rows, mended, own)[0]
     best = Mended(*(part.copy() for part in vars(stated).values()))
     for each in (each for each in np.argsort(leads, kind="stable") if leads[each] > 0):

@@ -10,6 +10,8 @@ from codedlight.singlepixel.calibration.prediction import Prediction
 from codedlight.singlepixel.calibration.slips.moves import CLEAR, Slips, extra_odds, rarity
 from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
 
+FROM_THE_START = 3.0
+"""The log odds of a trigger that is out of step from the start, against any other place."""
 PROOF_SIGMAS = 5.0
 """Chance changes the evidence of the sums by about the root of their number."""
 
@@ -46,6 +48,7 @@ class Stated:
         """The log odds (batch,) of ``slips``, which gave this ``fit`` and ``evidence``."""
         gain = evidence - self.evidence - rarity(fit.predictor, slips.by)
         gain += self.extra_odds[np.arange(len(gain)), slips.at] * (slips.by == -1)
+        gain += FROM_THE_START * (slips.at == 0) * (fit.sums is None)
         if fit.sums is not None:
             # Whole pairs have the same sums wherever they stand.
             gain -= (fit.sums.evidence - self.of_sums) * (slips.by % 2 == 0)

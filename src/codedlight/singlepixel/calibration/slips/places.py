@@ -61,7 +61,11 @@ def first_guesses(fit: Prediction, light: Array, spikes: Array, stated: Stated) 
     """Rows of (frame, at, by) that are worth mending. ``fit`` is of the light less ``spikes``."""
     predictor, every = fit.predictor, kinds(fit.predictor)
     # The readings after a slip may have passed for a run of spikes.
-    frames, kind = np.nonzero(hints(fit) | (spikes > 2)[:, None])
+    hinted = hints(fit) | (spikes > 2)[:, None]
+    # So may a doubled reading, where it stands out.
+    may_repeat = (spikes > 0) & (stated.extra_odds.max(1) > CLEAR / 4)
+    hinted[:, every.index(-1)] |= may_repeat
+    frames, kind = np.nonzero(hinted)
     by = np.take(every, kind)
     if not len(frames):
         return np.zeros((0, 3), int)
@@ -82,7 +86,7 @@ def first_guesses(fit: Prediction, light: Array, spikes: Array, stated: Stated) 
     # A second slip misleads the search, but not the sums.
     is_astray = (fit.sums is not None) & (by % 2 == 1) & (fit.signal.support[frames] < CLEAR)
     rows.append(np.c_[frames, start(fit.light), by][kept & is_astray])
-    is_lost = (fit.sums is None) & (fit.signal.support[frames] < CLEAR)
+    is_lost = (fit.sums is None) & ((fit.signal.support < CLEAR) | may_repeat)[frames]
     if len(spiked := np.flatnonzero((kept | is_lost) & (spikes[frames] > 0))):
         rows += [
             np.c_[frames[spiked], at, by[spiked]] for at in (search(light, spiked)[0], 0 * spiked)
