@@ -128,8 +128,12 @@ def test_a_doubtful_series_says_why_and_examines_its_bad_frame(nuclei, tmp_path)
     page = read(tmp_path / "bad.html")
     assert page.meta("codedlight-verdict") == "doubtful"
     assert result.doubts[0] in page.sections["verdict"]
-    assert "No resolution can be given" in page.sections["verdict"]
+    assert re.search(
+        r"These readings resolve .* the frame at t = 1", page.sections["verdict"], re.S
+    )
     assert "t = 2" in page.sections["image"]
+    codedlight.reconstruct(replace(series, data=unpaired), report=tmp_path / "lone.html")
+    assert "No resolution can be given" in read(tmp_path / "lone.html").sections["verdict"]
 
 
 def test_a_black_capture_of_few_patterns_still_gets_a_report(nuclei, tmp_path):

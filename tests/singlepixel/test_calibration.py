@@ -189,3 +189,13 @@ def test_a_slip_among_phase_stepped_fringes_is_put_right():
     capture = simulate(setup, CELLS[:1], photons=2e6)
     lost = np.delete(capture.data, 41, axis=1)
     assert score(replace(capture, data=np.c_[lost, lost[:, -1]])) > score(capture) - 1
+
+
+def test_dim_complements_are_found_in_most_lone_frames_and_in_no_sound_one():
+    def gains(**faults):
+        capture = record(instrument(), **faults)
+        frames = [Capture(capture.setup, frame) for frame in capture.data]
+        return np.array([calibrate(one).setup.readings.complement_gain for one in frames])
+
+    assert (gains() == 1).all()
+    assert (abs(gains(complement_gain=0.95) - 0.95) < 0.02).mean() >= 0.75

@@ -1,5 +1,6 @@
 """Spikes, slips, drift and excess noise, which each frame is freed of by its own readings."""
 
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from codedlight.singlepixel.specimens import nuclei
 CELLS = nuclei(6, (64, 64), diameter_px=14)
 SEQUENCY = {"family": "hadamard", "order": "sequency", "shape": (32, 32), "count": 160}
 RANDOM = {"family": "random", "shape": (16, 16), "count": 300}
+FOURIER = {"family": "fourier", "shape": (32, 32), "count": 161}
 LARGE = {"family": "hadamard", "order": "cake-cutting", "count": 2500}
 
 
@@ -113,6 +115,35 @@ def test_a_slip_is_put_right_without_pairs_too(mode, by, at):
     assert loss_db(capture, slipped(capture.data, at, by))[0] < 0.3
 
 
+@pytest.mark.parametrize("by", [1, -1])
+@pytest.mark.parametrize("mode", ["differences", "single"])
+@pytest.mark.parametrize("patterns", [SEQUENCY, FOURIER])
+def test_a_slip_is_found_on_a_bright_ground_where_no_light_turns_negative(patterns, mode, by):
+    capture = record(patterns, mode, 1e5, CELLS + 0.5)
+    _, result = loss_db(capture, slipped(capture.data, 30, by))
+    _, places, steps = np.transpose(result.details["slips"])
+    assert steps.tolist() == [by] * len(CELLS)
+    assert np.median(abs(places - 30)) <= 2
+
+
+@pytest.mark.parametrize("mode", ["differences", "single"])
+@pytest.mark.parametrize("patterns", [SEQUENCY, FOURIER])
+def test_a_spike_on_a_bright_ground_is_left_out_and_taken_for_no_slip(patterns, mode):
+    capture = record(patterns, mode, 1e6, CELLS + 2)
+    faulty = capture.data.copy()
+    faulty[:, [48, 140]] += 3e5
+    loss, result = loss_db(capture, faulty)
+    assert loss < 0.3
+    assert (result.details["spikes"], "slips" in result.details) == (2 * len(CELLS), False)
+
+
+@pytest.mark.parametrize(("images", "failed"), [(CELLS, []), (1.1 - CELLS, ["unsigned"])])
+def test_without_the_all_on_reading_only_a_dark_ground_vouches_for_the_sign(images, failed):
+    capture = record(mode="differences", photons=1e6, images=images)
+    result = prepare(capture.setup, quality="fast")(slipped(capture.data, 0, 1))
+    assert result.details["failed_tests"] == failed
+
+
 def test_two_slips_and_a_spike_in_one_frame_are_all_put_right():
     capture = record(photons=1e5)
     faulty = slipped(slipped(capture.data, 241, 1), 90, 1)
@@ -145,6 +176,18 @@ def test_noise_beyond_the_shot_noise_is_found_from_the_sums():
     noisy = capture.data + np.random.default_rng(0).normal(0, 60, capture.data.shape)
     result = prepare(capture.setup, quality="fast")(noisy)
     assert result.details["noise"] == pytest.approx(np.sqrt(3000 + 2 * 60**2), rel=0.1)
+
+
+@pytest.mark.parametrize("mode", ["differences", "single"])
+def test_noise_beyond_the_shot_noise_is_found_from_the_finest_patterns_too(mode):
+    capture = record(SEQUENCY | {"count": 1024}, mode, 2000, CELLS + 0.3)
+    noisy = capture.data + np.random.default_rng(0).normal(0, 60, capture.data.shape)
+    told = capture.setup.replace(readings={"mode": mode, "noise": np.sqrt(2000 + 60**2)})
+    found, known = (prepare(setup, quality="fast")(noisy) for setup in (capture.setup, told))
+    assert (
+        psnr_db(found.image, capture.truth).mean()
+        > psnr_db(known.image, capture.truth).mean() - 0.3
+    )
 
 
 @pytest.mark.parametrize("patterns", [SEQUENCY, RANDOM, LARGE])

@@ -21,10 +21,10 @@ SUSPECT_SIGMAS, SPIKE_SIGMAS = 4.0, 5.0
 """A reading so far off is left out of the fit, and then stays out if it is this far off."""
 SPECIMEN_SIGMAS = 9.0
 """A specimen's fine detail can put one of its own ordered patterns this far off."""
+USUAL_READINGS = 256
+"""In a longer frame, each one is less likely to be a spike."""
 COARSE_LOG_ODDS = -4.0
 """Against a spike at a coarse pattern, which a slope or one large edge moves almost alone."""
-MASKED_SIGMAS = 3.0
-"""Without sums, spikes pass for noise and hide each other, so they are suspected from here on."""
 SMOOTHER = 0.98
 """A spike adds edges. A reading that takes so many away belongs to a shape in the field."""
 MODULATED = 4.0
@@ -32,7 +32,7 @@ MODULATED = 4.0
 BY_CHANCE = 4.0
 """Leaving out one of the specimen's own readings may gain so much from the histogram."""
 NO_SUPPORT = 4.0
-"""Readings whose support is this near 0 hold nothing but noise."""
+"""Readings whose support is this near 0 hold nothing but noise. Faint ones may have double."""
 MOST_WEIGHED, LEAST_RESOLVED = 8, 20
 """So many suspects are weighed by their images, each as if it resolved at least so much."""
 ROUNDS = 5
@@ -100,7 +100,8 @@ def _suspects(fit: Prediction, excluded: Array) -> Array:
     """The readings that stand out most. They drag the predictions of others off with them."""
     sigmas, each = spike_sigmas(fit), fit.predictor.table.per_pattern
     sigmas[excluded.reshape(len(sigmas), -1, each).any(2).repeat(each, axis=1)] = 0
-    least = MASKED_SIGMAS if fit.sums is None else SUSPECT_SIGMAS
+    # Without sums, spikes pass for noise and hide each other. Chance seldom goes further than this.
+    least = np.sqrt(2 * np.log(sigmas.shape[1])) - 0.2 if fit.sums is None else SUSPECT_SIGMAS
     found = sigmas > np.maximum(least, 0.8 * sigmas.max(1, keepdims=True))
     if each == 2 and found.any():
         return np.asarray((found[:, ::2] | found[:, 1::2]).repeat(2, 1) & _blamed_half(fit, sigmas))
@@ -160,9 +161,11 @@ def _odds_against_specimen(fit: Prediction, excess: Array, sigmas: Array) -> Arr
     )
     roughness = _roughness(fit, fit.light[:, None] + changes)
     is_specimen = (roughness < SMOOTHER * roughness[:, :1]) | _modulate(patterns, fit.images)
-    is_specimen |= (abs(fit.signal.support) < NO_SUPPORT)[:, None]
+    is_faint = fit.resolved < predictor.signal.freedom / 3
+    is_specimen |= (abs(fit.signal.support) < NO_SUPPORT * (1 + is_faint))[:, None]
     is_specimen &= seen.negative - without.negative < NEGATIVE_CHANGE
     odds = _student_cost(sigmas) - _student_cost(SPECIMEN_SIGMAS) + COARSE_LOG_ODDS * is_coarse
+    odds -= np.log(max(excess.shape[1] / USUAL_READINGS, 1))
     gains = without.lead_over(seen)
     gains -= gains.clip(0, BY_CHANCE)
     odds[frames, places] += np.where(is_specimen, -np.inf, gains)[:, 1:]

@@ -5,6 +5,7 @@ patterns see (A⁺A x) and their null space, and the resolution. All use the cal
 repaired readings, as the result did.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,14 +84,24 @@ class Evidence:
         return min(float(np.var(self.image - self.measured_part) / (self.image.var() or 1)), 1.0)
 
 
+def _of_high_contrast(result: Result, numbers: Array) -> tuple[int, ...]:
+    """The best of a few frames from all through those with these ``numbers``."""
+    some = numbers[np.unique(np.linspace(0, len(numbers) - 1, 16).astype(int))]
+    indices = [tuple(map(int, np.unravel_index(one, result.layout.shape[:-2]))) for one in some]
+    return max(indices, key=lambda index: float(result.image[index].std()))
+
+
 def frame_to_examine(result: Result) -> tuple[int, ...]:
     """The frame that fits worst if any is in doubt, and else one of high contrast."""
-    leading = result.layout.shape[:-2]
-    numbers = np.unique(np.linspace(0, np.prod(leading) - 1, 16).astype(int))
     if result.doubts and "worst_frame" in result.details:
-        numbers = np.array([result.details["worst_frame"]])
-    indices = [tuple(map(int, np.unravel_index(number, leading))) for number in numbers]
-    return max(indices, key=lambda index: float(result.image[index].std()))
+        return _of_high_contrast(result, np.array([result.details["worst_frame"]]))
+    return _of_high_contrast(result, np.arange(math.prod(result.layout.shape[:-2])))
+
+
+def sound_frame(result: Result) -> tuple[int, ...] | None:
+    """One of high contrast among the frames that fit, if any do."""
+    numbers = np.flatnonzero(result.frame_verdicts == "fits")
+    return _of_high_contrast(result, numbers) if len(numbers) else None
 
 
 def gather(
@@ -98,10 +109,11 @@ def gather(
     result: Result,
     settings: Settings,
     progress: Progress = silent,
+    index: tuple[int, ...] | None = None,
 ) -> Evidence:
     """The evidence for one frame of the result, which these settings made."""
     setup = setup_as_solved(capture.setup, result).first(settings.count)
-    learned, index = settings.model is not None, frame_to_examine(result)
+    learned, index = settings.model is not None, index or frame_to_examine(result)
     stored = np.array(capture.data[index], np.float32)[: setup.reading_count]
     retrace = Frame.as_read if settings.method == "back-projection" else Frame.repaired
     frame = retrace(setup, stored)

@@ -30,8 +30,9 @@ REGULARISATION_ERROR = 0.3
 """The fraction of the signal that a prior may leave unexplained."""
 CLEAR_LOG_ODDS = 4.0
 """A gain in log likelihood that chance seldom gives a few readings."""
-CLOSE_LOG_ODDS = 7.0
-"""A slip's odds are set low, so one that gives another image is not ruled out by less than this."""
+CLOSE_LOG_ODDS = (32, 256), (3.0, 8.0)
+"""A slip that gives another image must fall short by so much, from so few to so many patterns. The
+longer a frame, the lower its odds were set."""
 MISSING_LOG_ODDS = 7.0
 """A specimen seldom gives so much less support than the least telling spectrum would."""
 AGAINST_LOG_ODDS = 2.0
@@ -74,6 +75,7 @@ class FaultTests:
         system = predictor.solver.system
         self._all_on = AllOnTest(system)
         self._clear = CLEAR_LOG_ODDS + 0.015 * system.count
+        self._close = np.interp(system.count, *CLOSE_LOG_ODDS)
         rows, columns = system.model.pattern_shape
         self._fixes_any_image = system.count >= rows * columns / 2
         self._has_spare_readings = system.count >= rows * columns + FEWEST_PATTERNS
@@ -107,7 +109,7 @@ class FaultTests:
         if fit.sums is None and fit.predictor.is_ordered and self._is_matched and was_mended.any():
             # Readings of other patterns can be mended into something that looks less wrong.
             negative = like.new_tensor(fit.histograms.negative * was_mended / MENDED_NEGATIVE)
-        odds = repaired.rival_odds + CLOSE_LOG_ODDS
+        odds = repaired.rival_odds + self._close
         shifted = like.new_tensor((1 + odds / CLEAR + 0.01 * (odds > 0)).clip(0, 1e6))
         shifted = shifted.maximum(
             like.new_tensor(repaired.spikes / (4 + MOST_SPIKES * fit.light.shape[1]))

@@ -15,7 +15,7 @@ from codedlight.io.result import Result
 from codedlight.report import parts
 from codedlight.report.parts import Panel, ScaleBar, Section, new_axes, picture, plot, thinned
 from codedlight.report.profiles import busiest_line, profile, with_line
-from codedlight.singlepixel.diagnostics.evidence import Comparison, Evidence, gather
+from codedlight.singlepixel.diagnostics.evidence import Comparison, Evidence, gather, sound_frame
 from codedlight.singlepixel.diagnostics.instrument_report import instrument
 from codedlight.singlepixel.setup import SinglePixelSetup
 
@@ -27,17 +27,19 @@ def sections(
     capture: Capture[SinglePixelSetup], result: Result, settings: Settings, progress: Progress
 ) -> list[Section]:
     """The lead that goes with the verdict, and everything up to the provenance."""
-    evidence = gather(capture, result, settings, progress)
+    evidence = sound = gather(capture, result, settings, progress)
+    if evidence.is_doubted and (index := sound_frame(result)):
+        sound = gather(capture, result, settings, progress, index)
     table = capture.setup.readings
     bar = parts.scale_bar(evidence.image.shape[1], result.pixel_um)
     return [
-        _lead(evidence, result),
+        _lead(sound, result),
         *_views(evidence, result, bar),
         *_intervals(evidence, bar),
         _residuals(evidence.fitted, noise_is_guessed=table.unit is None and table.noise is None),
         _held_out(evidence),
         _measured_and_prior(evidence, bar, settings.model is not None),
-        _resolution(evidence, result.pixel_um),
+        _resolution(sound, result.pixel_um),
         instrument(evidence),
         _patterns(evidence),
     ]
@@ -57,8 +59,8 @@ def _views(evidence: Evidence, result: Result, bar: ScaleBar) -> list[Section]:
     if (frames := int(np.prod(result.layout.shape[:-2]))) > 1:
         which = "the one that fits worst" if result.doubts else "one of high contrast"
         finding = (
-            f"The verdict covers all {frames:,} frames. The rest of this page examines {which}: "
-            f"{place(result.axes[:-2], evidence.index)}, counted from 1."
+            f"The verdict covers all {frames:,} frames. Apart from the resolution, this page "
+            f"examines {which}: {place(result.axes[:-2], evidence.index)}, counted from 1."
         )
         rows.append(("pictures", [parts.levels(*each) for each in panels(result).items()]))
     images = {"result": evidence.image, other: evidence.physics}

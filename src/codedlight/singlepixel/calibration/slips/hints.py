@@ -7,7 +7,13 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.histogram import RINGING
 from codedlight.singlepixel.calibration.prediction import Prediction
-from codedlight.singlepixel.calibration.slips.moves import Slips, extra_odds, kinds, rarity
+from codedlight.singlepixel.calibration.slips.moves import (
+    Slips,
+    extra_odds,
+    kinds,
+    own_odds,
+    rarity,
+)
 from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
 
 HINT = 0.6
@@ -64,12 +70,13 @@ def hints(fit: Prediction) -> Array:
         place, rough_gain = suggested(fit, fit.light, by)
         enough, steps = HINT * rarity(predictor, by), np.full(frames, by)
         if fit.sums is None:
-            seen, extra = fit.histograms, extra_odds(fit, fit.light) * (by == -1)
+            seen, extra = fit.histograms, extra_odds(fit, fit.light)
             gains = [rough_gain, replace(seen, negative=seen.negative - RINGING / 2).negative_cost]
             places = [np.full(frames, round(share * readings)) for share in STARTS] + [place]
-            gains += [_gain(fit, Slips(at, steps)) for at in places]
-            if by == -1:
-                gains.append(_gain(fit, Slips(extra.argmax(1), steps)) + extra.max(1))
+            for at in places + [extra.argmax(1)] * (by == -1):
+                gains.append(
+                    _gain(fit, Slips(at, steps)) + own_odds(extra, Slips(at, steps)).clip(0)
+                )
             found.append((np.max(gains, axis=0) > enough / 2) | is_noisy)
         elif by % 2:
             found.append((rough_gain > enough) | is_noisy)

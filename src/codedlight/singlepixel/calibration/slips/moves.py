@@ -19,6 +19,8 @@ FOR_EACH_PATTERN = 0.015
 Beyond 1,024 patterns such errors average out, and it grows as their root."""
 COPIED, REREAD, STRAY = 0.4, 0.55, 0.05
 """An extra reading is its neighbour's copy, a second look at the same picture, or anything."""
+PADDED = 5.0
+"""The most that a padded end adds to a loss, which may still be of the last reading itself."""
 RAREST_REPEAT = 1e-4
 """Even fine-grained readings repeat by chance this often."""
 
@@ -90,3 +92,12 @@ def extra_odds(fit: Prediction, light: Array) -> Array:
     odds = np.pad(np.log(copied + others), ((0, 0), (1, 1)), mode="edge")
     odds[:, 0] = odds[:, 0].clip(min=0)
     return np.asarray(np.maximum(odds[:, :-1], odds[:, 1:]))
+
+
+def own_odds(extra: Array, slips: Slips) -> Array:
+    """What repeated values add to the log odds (batch,) of slips, from their ``extra_odds``.
+
+    A frame that came one reading short was filled up by repeating its last.
+    """
+    doubled, padded = extra[np.arange(len(extra)), slips.at], extra[:, -1].clip(0, PADDED)
+    return np.asarray(doubled * (slips.by == -1) + padded * (slips.by == 1))

@@ -7,7 +7,13 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.histogram import RINGING, Histograms
 from codedlight.singlepixel.calibration.prediction import Prediction
-from codedlight.singlepixel.calibration.slips.moves import CLEAR, Slips, extra_odds, rarity
+from codedlight.singlepixel.calibration.slips.moves import (
+    CLEAR,
+    Slips,
+    extra_odds,
+    own_odds,
+    rarity,
+)
 from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
 
 FROM_THE_START = 3.0
@@ -47,7 +53,7 @@ class Stated:
     def lead(self, fit: Prediction, evidence: Array, slips: Slips) -> Array:
         """The log odds (batch,) of ``slips``, which gave this ``fit`` and ``evidence``."""
         gain = evidence - self.evidence - rarity(fit.predictor, slips.by)
-        gain += self.extra_odds[np.arange(len(gain)), slips.at] * (slips.by == -1)
+        gain += own_odds(self.extra_odds, slips)
         gain += FROM_THE_START * (slips.at == 0) * (fit.sums is None)
         if fit.sums is not None:
             # Whole pairs have the same sums wherever they stand.
