@@ -1,6 +1,5 @@
 """Spikes, slips, drift and excess noise, which each frame is freed of by its own readings."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -89,7 +89,8 @@ class _Equations:
             whiten @ (signal.levels(fit.signal, part / fit.gains)[0] * units)
             for part in fit.predictor.split(fit.light)
         )
-        self._mean, self._offset = whiten[:, 0], whiten[:, 1] * (not self._is_paired)
+        self._mean, self._constant = whiten.T
+        self._offset = self._constant * (not self._is_paired)
         self._leak, self._oddity = leak * self._is_paired, whiten[:, 1] * np.sqrt(errors[1, 1])
 
     def _add_sums(self, setup: SinglePixelSetup, fit: Prediction) -> None:
@@ -115,19 +116,28 @@ class _Equations:
         self._sums = light * roots
         self._drift_sizes, self._drift_log_priors = sums.drift.sizes, sums.drift.log_priors
 
-    def _reduced(self, value_sign: int, sum_sign: int) -> Array:
+    def _reduced(self, value_sign: int, sum_sign: int, offset: float) -> Array:
         """The columns and then the data, rotated so that few rows hold them all."""
         widths = len(self._blurs_px) + len(self._hazes_px)
         of_sums, of_levels = self._of_sums.copy(), np.zeros((len(self._of_sums), len(self._levels)))
         of_sums[widths + 1] *= value_sign
         of_levels[:widths] = self._mean
-        of_levels[widths : widths + 3] = self._offset, self._leak * sum_sign, self._oddity
+        leak = self._leak * sum_sign - 2 * offset * self._constant
+        of_levels[widths : widths + 3] = self._offset, leak, self._oddity
         data = np.r_[self._sums * sum_sign, self._levels * value_sign]
         return np.asarray(np.linalg.qr(np.c_[np.c_[of_sums, of_levels].T, data], mode="r")).T
 
     def cases(self, value_sign: int, sum_sign: int) -> _Cases:
         """Every likely case of one polarity. A key that the setup states is not fitted."""
-        stated, reduced = self._table.model_fields_set, self._reduced(value_sign, sum_sign)
+        cases = self._cases(self._reduced(value_sign, sum_sign, 0.0))
+        offset = posterior(cases.log_odds)[0] @ cases.means[:, OFFSET]
+        if not self._is_paired or abs(offset) < OFFSETS[0]:
+            return cases
+        # Complements dim only the light, so ε must be fitted to sums without the offset.
+        return self._cases(self._reduced(value_sign, sum_sign, float(offset)))
+
+    def _cases(self, reduced: Array) -> _Cases:
+        stated = self._table.model_fields_set
         fits_offset = "offset" not in stated and (len(self._sums) > 0 or not self._is_paired)
         fits_leak = "complement_gain" not in stated and self._is_paired
         offsets, leaks = (0, *OFFSETS * fits_offset), (0, *(IMBALANCE,) * fits_leak)

@@ -5,6 +5,7 @@ mirrors column by column. A square image and its transpose are equally likely sp
 readings tell them apart, and only one of each two such orders is a candidate.
 """
 
+from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -100,9 +101,10 @@ def candidates(
         is_small = count * height * width <= MOST_TURNED_VALUES
         is_oblong = height != width and min(height, width) > 1
         return [{"transposed": not table.transposed}] * (is_small and is_oblong)
-    # Repairs for the wrong order may do harm, and a slip at the start may have been missed.
+    # Repairs for the wrong order may do harm, and an early slip may have been missed.
     versions = [raw / stated.gains, stated.values]
-    versions += [np.roll(versions[0], by, axis=1) for by in (1, -1)] * (stated.sums is None)
+    for at, by in product((0, count // 16), (1, -1)) if stated.sums is None else ():
+        versions.append(np.c_[versions[0][:, :at], np.roll(versions[0][:, at:], by, axis=1)])
     values = np.array(versions)
     values -= np.median(values, axis=2, keepdims=True)
     keys, orders = map(list, zip(*_hadamard_orders(setup, first), strict=True))

@@ -31,7 +31,7 @@ class Stated:
     support: Array
     histograms: Histograms
     has_all_on: Array
-    """Whether the all-on pattern reads as it must, and so cannot have been lost."""
+    """Whether the all-on pattern reads as it must, which speaks against its loss."""
     extra_odds: Array
     """(batch, readings)."""
 
@@ -54,15 +54,21 @@ class Stated:
         """The log odds (batch,) of ``slips``, which gave this ``fit`` and ``evidence``."""
         gain = evidence - self.evidence - rarity(fit.predictor, slips.by)
         gain += own_odds(self.extra_odds, slips)
-        gain += FROM_THE_START * (slips.at == 0) * (fit.sums is None)
+        own, stated, is_guessed = fit.histograms, self.histograms, slips.lose_all_on(fit.predictor)
+        is_contrary = is_guessed & self.has_all_on
+        gain += FROM_THE_START * ((slips.at == 0) & ~is_contrary) * (fit.sums is None)
         if fit.sums is not None:
             # Whole pairs have the same sums wherever they stand.
             gain -= (fit.sums.evidence - self.of_sums) * (slips.by % 2 == 0)
-        # A guessed mean can hide any negative light, so it must not lose on the evidence alone.
-        own, stated, is_guessed = fit.histograms, self.histograms, slips.lose_all_on(fit.predictor)
-        guessed = np.minimum(np.where(evidence > self.evidence, RINGING, np.inf), stated.negative)
-        gain += replace(own, negative=np.where(is_guessed, guessed, own.negative)).lead_over(stated)
-        return np.asarray(np.where(is_guessed & self.has_all_on, -CLEAR - abs(gain), gain))
+            own = replace(own, skew=np.where(slips.by % 2, stated.skew, own.skew))
+        # A guessed mean can hide any negative light, so it must first lead without that.
+        unguessed = replace(own, negative=stated.negative)
+        leads_anyway = np.where(
+            is_contrary, gain + unguessed.lead_over(stated) > 0, evidence > self.evidence
+        )
+        guessed = np.minimum(np.where(leads_anyway, RINGING, np.inf), stated.negative)
+        own = replace(own, negative=np.where(is_guessed, guessed, own.negative))
+        return np.asarray(gain + own.lead_over(stated))
 
     def confirmed(self, fit: Prediction, slips: Slips, leads: Array, spike_costs: Array) -> Array:
         """The ``leads`` of slips that leave the readings with support, or mend their sums."""

@@ -106,6 +106,8 @@ def averaged(fit: Prediction, light: Array, slips: Slips) -> tuple[Array, Array]
     if predictor.is_matched:
         seen, is_guessed = fit.histograms_of(fit.images_of(moved)), tried.lose_all_on(predictor)
         seen = replace(seen, negative=np.where(is_guessed, RINGING, seen.negative))
+        # Unequal complements make half a pair's slip a step in the offset, which feigns a skew.
+        seen = replace(seen, skew=seen.skew * ((tried.by % 2 == 0) | (fit.sums is None)))
         costs += is_guessed * np.log(readings) - seen.lead_over(seen[:, :1]) / 2
     if predictor.solver.system.sees_mean:
         # Losing one half of the all-on pair or the other decides the sign of the mean.
