@@ -115,7 +115,10 @@ def _best_order(
         found, rarity = repair(other, frames), CLEAR + FOR_EACH_PATTERN * min(raw.shape[1], 1024)
         rarity += BOTH_WRONG * (len(keys) > 1 and not is_square)
         if found.fit.signal.support.mean() > CLEAR:
-            tried.append((found.lead_over(stated).mean() * independent - rarity, keys, found))
+            # It must not lead only by a repair that the stated order's search missed.
+            alike = replace(found, fit=predictor.fit(found.fit.light))
+            leads = np.minimum(found.lead_over(stated), found.lead_over(alike))
+            tried.append((leads.mean() * independent - rarity, keys, found))
     (lead, keys, best), *others = sorted(tried, key=lambda one: -one[0])
     for odds, rival, found in others:
         if lead - odds < CLOSE and _show_other_things(best.fit, found.fit, is_square):

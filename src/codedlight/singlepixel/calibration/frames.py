@@ -61,12 +61,12 @@ class Repaired:
     rival_odds: Array
     """(batch,) log odds of another image, from other slips. Above 0, more of them remain."""
     lost_all_on: Array
-    """(batch,) true where nothing measured is left to tell the image's mean or its sign."""
+    """(batch,) true where nothing that was measured is left to tell the image's sign."""
 
     @cached_property
     def _evidence(self) -> Array:
         rarity = self.spikes * SPIKE_SIGMAS**2 / 2 + CLEAR * abs(self.slips.by)
-        return np.asarray((self.fit.evidence + self.fit.robust_evidence) / 2 - rarity)
+        return np.asarray(self.fit.robust_evidence - rarity)
 
     def lead_over(self, other: "Repaired") -> Array:
         """The log odds (batch,) against another way to take the same readings."""
@@ -113,7 +113,7 @@ def _put_right(found: Repaired, light: Array, frames: Array) -> None:
         light[frames] = np.where(best.spikes & ~is_spike, given, best.light)
         found.clipped[frames], found.spikes[frames] = flags * ~is_spike, is_spike.sum(1)
         found.rival_odds[frames] = np.maximum(found.rival_odds[frames], step.rival_odds)
-        found.lost_all_on[frames] |= slip.lose_all_on(predictor)
+        found.lost_all_on[frames] |= slip.lose_all_on(predictor) | slip.hide_the_sign(predictor)
         again = slip.by != 0
         # Two slips mislead each other's search, and a misplaced one leaves a run of spikes.
         found.rival_odds[frames[(is_spike.sum(1) > 2) & (turn > 2)]] = CLEAR

@@ -195,6 +195,15 @@ class SignalModel:
         shares = 1 - fit.precisions * (fit.noise * self._unit)[:, None]
         return np.asarray(shares @ self.components.sizes)
 
+    def reliability(self, fit: SignalFit) -> Array:
+        """The share (batch,) of the specimen's measured variance that survives the noise.
+
+        It is the squared correlation of the linear estimate with that from noiseless readings.
+        """
+        signal = (1 / fit.precisions - (fit.noise * self._unit)[:, None]).clip(min=0)
+        sizes = self.components.sizes
+        return np.asarray((signal * fit.precisions * signal) @ sizes / (signal @ sizes + 1e-300))
+
     def solve(self, precisions: Array, values: Array) -> Array:
         """Q y."""
         return self.components.rotate_back(self.components.rotate(values) * precisions)

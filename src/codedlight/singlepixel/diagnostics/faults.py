@@ -6,16 +6,13 @@ drawn beads and random instruments, with up to twice the shot noise.
 
 from dataclasses import dataclass, fields, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS, Repaired
-from codedlight.singlepixel.calibration.histogram import skewness
 from codedlight.singlepixel.calibration.prediction import Predictor
-from codedlight.singlepixel.calibration.slips.moves import CLEAR
-from codedlight.singlepixel.calibration.sums import robust_variance
-from codedlight.singlepixel.diagnostics.constraints import FLICKER, AllOnTest, histogram_test
+from codedlight.singlepixel.diagnostics import reading_tests
+from codedlight.singlepixel.diagnostics.constraints import AllOnTest, histogram_test
 from codedlight.singlepixel.diagnostics.null import LogOdds, log_odds
 from codedlight.singlepixel.diagnostics.scores import FaultScores, FitScores
 from codedlight.singlepixel.per_frame import PerFrame
@@ -30,19 +27,10 @@ REGULARISATION_ERROR = 0.3
 """The fraction of the signal that a prior may leave unexplained."""
 CLEAR_LOG_ODDS = 4.0
 """A gain in log likelihood that chance seldom gives a few readings."""
-CLOSE_LOG_ODDS = (32, 256), (3.0, 8.0)
-"""A slip that gives another image must fall short by so much, from so few to so many patterns. The
-longer a frame, the lower its odds were set."""
 MISSING_LOG_ODDS = 7.0
 """A specimen seldom gives so much less support than the least telling spectrum would."""
 AGAINST_LOG_ODDS = 2.0
 """However little a specimen could be expected to give, the null seldom beats it by so much."""
-MOST_SPIKES = 0.05
-"""Beyond this share of the readings, spikes are more likely a run that is out of place."""
-MENDED_NEGATIVE = 0.12
-"""A share of negative light that a repair which was right does not leave."""
-BRIGHT_SKEW = 0.7
-"""An image with so much skewness shows bright things on a dark ground, and is seldom a negative."""
 SHOWN_SIGMAS = 2.5
 """Patterns that measure the mean well show that of any specimen by this much."""
 LIT_SIGMAS = 6.0
@@ -55,11 +43,8 @@ class Readings(PerFrame):
 
     measured: Measurements
     odds: LogOdds
-    unpaired: Tensor
-    shifted: Tensor
-    unsigned: Tensor
-    mended_negative: Tensor
-    """Of negative light that is left after repairs which no sums could confirm."""
+    faults: FaultScores
+    """Of the tests that need no image. ``negative`` is of repairs that no sums could confirm."""
 
 
 def no_faults(like: Tensor) -> FaultScores:
@@ -75,7 +60,6 @@ class FaultTests:
         system = predictor.solver.system
         self._all_on = AllOnTest(system)
         self._clear = CLEAR_LOG_ODDS + 0.015 * system.count
-        self._close = np.interp(system.count, *CLOSE_LOG_ODDS)
         rows, columns = system.model.pattern_shape
         self._fixes_any_image = system.count >= rows * columns / 2
         self._has_spare_readings = system.count >= rows * columns + FEWEST_PATTERNS
@@ -96,31 +80,16 @@ class FaultTests:
 
     def of_readings(self, repaired: Repaired, measured: Measurements) -> Readings:
         """``measured`` is what the solvers take of the ``repaired`` frames."""
-        fit, was_mended = repaired.fit, (repaired.spikes > 0) | (repaired.slips.by != 0)
-        like, unpaired = measured.values, torch.zeros_like(measured.values[:, 0])
-        if fit.sums is not None and fit.stated_noise is not None and fit.predictor.sums_tell_noise:
-            allowed = np.hypot(
-                MAX_EXCESS_NOISE * np.sqrt(fit.stated_noise), FLICKER * fit.sums.level
-            )
-            # Sums that scatter nearly as much as the differences have cancelled no signal.
-            has_signal = fit.sums.noise > 0.5 * robust_variance(fit.values)
-            unpaired = like.new_tensor(np.sqrt(fit.sums.noise) / (allowed + 1e-300) * has_signal)
-        negative = torch.zeros_like(unpaired)
-        if fit.sums is None and fit.predictor.is_ordered and self._is_matched and was_mended.any():
-            # Readings of other patterns can be mended into something that looks less wrong.
-            negative = like.new_tensor(fit.histograms.negative * was_mended / MENDED_NEGATIVE)
-        odds = repaired.rival_odds + self._close
-        shifted = like.new_tensor((1 + odds / CLEAR + 0.01 * (odds > 0)).clip(0, 1e6))
-        shifted = shifted.maximum(
-            like.new_tensor(repaired.spikes / (4 + MOST_SPIKES * fit.light.shape[1]))
-        )
-        unsigned = torch.zeros_like(unpaired)
-        table = fit.predictor.table
-        if repaired.lost_all_on.any() and (table.mode == "differences" or not table.unit):
-            unsigned = like.new_tensor(
-                (1 + BRIGHT_SKEW - skewness(fit.images)) * repaired.lost_all_on
-            )
-        return Readings(measured, log_odds(fit, like), unpaired, shifted, unsigned, negative)
+        fit, like = repaired.fit, measured.values
+        scores = {
+            "unpaired": reading_tests.unpaired(fit),
+            "shifted": reading_tests.shifted(repaired),
+            "unsigned": reading_tests.unsigned(repaired),
+            "negative": reading_tests.negative(repaired),
+            "noisy": reading_tests.noisy(fit),
+        }
+        tensors = {name: like.new_tensor(score) for name, score in scores.items()}
+        return Readings(measured, log_odds(fit, like), replace(no_faults(like), **tensors))
 
     def of_solution(self, read: Readings, solution: Solution) -> tuple[FaultScores, FitScores]:
         """The scores of a classical solver's images."""
@@ -149,13 +118,7 @@ class FaultTests:
         self, read: Readings, errors: Tensor, variances: Tensor
     ) -> tuple[FaultScores, FitScores]:
         system, measured = self._solver.system, read.measured
-        faults = replace(
-            no_faults(errors),
-            unpaired=read.unpaired,
-            shifted=read.shifted,
-            unsigned=read.unsigned,
-            negative=read.mended_negative.clone(),
-        )
+        faults = read.faults.map(Tensor.clone)
         known = measured.variances
         noise = nominal_noise = (variances if known is None else known).mean(1).sqrt()
         if self._solver.counts_photons and measured.light is None:
@@ -174,7 +137,7 @@ class FaultTests:
             nominal_noise,
             misfit=error / (noise.hypot(PATTERN_ERROR * signal) + rounding),
             faint=(faint := (signal < 1.25 * noise) & (known is not None)),
-            needs_no_support=(faint & (read.unpaired <= 1) & is_counted)
+            needs_no_support=(faint & (faults.unpaired <= 1) & is_counted)
             | ((faint | self._mean_vouches) & (mean_sigmas > LIT_SIGMAS)),
             lacks_mean=(mean_sigmas < SHOWN_SIGMAS) & (system.tells_shot_noise and known is None),
             explains=error < 0.7 * signal,

@@ -33,6 +33,7 @@ class FaultScores(PerFrame):
     noise_alone: Tensor
     negative: Tensor
     unfit: Tensor
+    noisy: Tensor
 
 
 @dataclass(frozen=True)

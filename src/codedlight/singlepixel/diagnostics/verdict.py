@@ -60,6 +60,10 @@ CAUSES = {
         "The image does not explain the readings in {}. Check the patterns, the reading mode, and "
         "that the specimen kept still."
     ),
+    "noisy": (
+        "Noise hides so much of the specimen in {} that a second exposure would give a different "
+        "image. Use more light or more time for each pattern, or add frames together."
+    ),
 }
 """For each of ``FaultScores``, from the most telling. Only the first that fails is reported."""
 WRONG_MODEL = (

@@ -59,6 +59,11 @@ class Slips:
         lost = (self.sources(len(is_all_on))[1] & is_all_on).any(-1)
         return np.asarray(lost & (predictor.sums is None))
 
+    def hide_the_sign(self, predictor: Predictor) -> Array:
+        """True where the second reading seems lost, as does the first of swapped pairs."""
+        is_first = predictor.table.mode == "pairs" and predictor.is_all_on[0]
+        return np.asarray((self.at == 1) & (self.by == 1) & is_first)
+
 
 def kinds(predictor: Predictor) -> tuple[int, ...]:
     """The values of ``by`` that are tried."""
