@@ -59,7 +59,7 @@ class Repaired:
     """(batch,) counts."""
     slips: Slips
     rival_odds: Array
-    """(batch,) log odds of another image, from other slips. Above 0, more of them remain."""
+    """(batch,) log odds of another image, from other repairs. Above 0, more of them remain."""
     lost_all_on: Array
     """(batch,) true where nothing that was measured is left to tell the image's sign."""
 
@@ -115,6 +115,9 @@ def _put_right(found: Repaired, light: Array, frames: Array) -> None:
         found.rival_odds[frames] = np.maximum(found.rival_odds[frames], step.rival_odds)
         found.lost_all_on[frames] |= slip.lose_all_on(predictor) | slip.hide_the_sign(predictor)
         again = slip.by != 0
+        found.rival_odds[frames] = np.maximum(
+            found.rival_odds[frames], np.where(best.is_unsure & ~again, 0, -np.inf)
+        )
         # Two slips mislead each other's search, and a misplaced one leaves a run of spikes.
         found.rival_odds[frames[(is_spike.sum(1) > 2) & (turn > 2)]] = CLEAR
         if turn in (0, 2):

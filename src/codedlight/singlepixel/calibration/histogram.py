@@ -79,6 +79,15 @@ def skew_beyond_chance(images: Array, spectra: Spectra) -> Array:
     return np.asarray(np.log1p((skewness(images) ** 2 - by_chance).clip(min=0)))
 
 
+def entropies(images: Array) -> Array:
+    """Of the histograms of (batch, some, y, x), but for a constant, from the quantiles' spacing."""
+    pixels = np.sort(images.reshape(*images.shape[:2], -1), axis=2)
+    quantiles = pixels[..., np.r_[0 : pixels.shape[2] : max(pixels.shape[2] // 32, 1), -1]]
+    # No level is flatter than this, or an exact drawing would have no end of evidence.
+    least = 0.01 * pixels.std(2).min(1)[:, None, None] + 1e-300
+    return np.asarray(np.log(np.diff(quantiles, axis=2) + least).mean(2))
+
+
 def negative_shares(detail: Array, means: Array) -> Array:
     """The part (2, batch) of an image's variance that lies below zero, where no light does.
 

@@ -34,8 +34,6 @@ FEWEST_SUMS = 16
 """Fewer pairs say too little of each other's sums."""
 ORDERED_RATIO = 5.0
 """A specimen moves a coarse pattern by so many times the variance that it gives a random one."""
-COARSE_SHARE = 0.5
-"""Of the variance that a usual specimen gives the coarsest pattern."""
 USUAL_FLICKER = 0.005
 """Of the source, from one reading to the next. In bright light it outgrows the shot noise."""
 IMPUTING_STEPS = 6
@@ -64,8 +62,9 @@ class Predictor:
         usual = float(Spectra(solver.model.pattern_shape, CPU).power[LAWS[1]].mean())
         self.is_ordered = bool((gains > ORDERED_RATIO * usual * white).any())
         """Whether some patterns are far coarser than random, so a specimen may resemble one."""
-        self.is_coarse = (gains > COARSE_SHARE * gains.max()) & self.is_ordered
-        """(count,) true for the few patterns that a slope or one large edge moves most."""
+        own = parts.pattern_gains[2]
+        self.coarseness = np.log(own / (own.max() + 1e-300) + 1e-9) / 2
+        """(count,): the log of how far a smooth specimen moves each measurement, at most 0."""
 
     def all_on_stands_out(self, values: Array) -> Array:
         """Whether (batch,) the all-on pattern reads furthest from the rest, as it must."""

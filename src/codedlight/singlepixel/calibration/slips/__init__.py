@@ -109,4 +109,5 @@ def find_slips(fit: Prediction, light: Array, stated: Mended) -> Found:
         frame = frames[each]
         found.at[frame], found.by[frame] = at[each], by[each]
         best.light[frame], best.spikes[frame] = mean[each], mended.spikes[each]
+        best.is_unsure[frame] = mended.is_unsure[each]
     return Found(found, best, _rival_odds(frames, leads, own.images, fit.images))
