@@ -33,7 +33,7 @@ from codedlight.singlepixel.calibration.frames import (
     corrected,
     repair,
 )
-from codedlight.singlepixel.calibration.histogram import are_unlike
+from codedlight.singlepixel.calibration.histogram import are_unlike, negentropies
 from codedlight.singlepixel.calibration.instrument import fit_instrument
 from codedlight.singlepixel.calibration.orders import candidates
 from codedlight.singlepixel.calibration.prediction import Prediction, Predictor, predictor_of
@@ -49,6 +49,8 @@ MOST_FRAMES, MOST_READINGS, FEW_FRAMES = 32, 2**18, 5
 """So many frames are averaged, or as many as hold so many readings. Few are needed for the rest."""
 CLEAR, FOR_EACH_PATTERN = 6.0, 0.005
 """The gain in log evidence that outweighs the setup's word, and more, as no spectrum is exact."""
+FEWER_LEVELS = 0.4
+"""A grating is smoother in another order, but a wrong one does not sharpen a histogram so much."""
 BOTH_WRONG = 3.0
 """More is needed to believe that both the order and the direction were misstated."""
 CLOSE = 6.0
@@ -114,7 +116,8 @@ def _best_order(
         other = predictor_of(changed(setup, {"patterns": keys}).first(count), frames.device)
         found, rarity = repair(other, frames), CLEAR + FOR_EACH_PATTERN * min(raw.shape[1], 1024)
         rarity += BOTH_WRONG * (len(keys) > 1 and not is_square)
-        if found.fit.signal.support.mean() > CLEAR:
+        blurred = negentropies(stated.fit.images) - negentropies(found.fit.images)
+        if found.fit.signal.support.mean() > CLEAR and blurred.mean() < FEWER_LEVELS:
             # It must not lead only by a repair that the stated order's search missed.
             alike = replace(found, fit=predictor.fit(found.fit.light))
             leads = np.minimum(found.lead_over(stated), found.lead_over(alike))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.components import on_host
-from codedlight.singlepixel.calibration.drift import posterior
+from codedlight.singlepixel.calibration.noise import variances
 from codedlight.singlepixel.calibration.prediction import Prediction, Predictor
 from codedlight.singlepixel.calibration.slips import find_slips
 from codedlight.singlepixel.calibration.slips.hints import hints
@@ -27,12 +27,6 @@ FEWEST_PATTERNS, MOST_PATTERNS = 32, 2**20
 """Fewer say too little of each other to be repaired, and more would take too much memory."""
 MOST_SLIPS = 3
 """A frame is freed of so many, but is in doubt if it has as many."""
-FLOOR_SHARE = 0.8
-"""If no more of the components stand above the noise, the rest measure it."""
-EXCESS_LOG_ODDS = -1.0
-"""Of any one level of noise above the stated one."""
-SUPPORTED = 3.0
-"""Log odds of a specimen over the null, above which a floor under its signal is taken for noise."""
 MOST_VALUES = 2**17
 """Suspect frames are examined so many readings at a time, as each is tried in many ways."""
 
@@ -168,47 +162,10 @@ def corrected(repaired: Repaired, like: Tensor) -> tuple[Measurements, Repairs]:
     measured = measurements(light, like.new_tensor(repaired.clipped), table)
     known, likely = (
         None if noise is None else like.new_tensor(noise)[:, None].expand_as(measured.values)
-        for noise in _noise(fit)
+        for noise in variances(fit)
     )
     measured = replace(measured, variances=known, likely_variances=likely)
     change = fit.gains - 1
     drift = np.take_along_axis(change, abs(change).argmax(1)[:, None], 1)[:, 0]
     found = repaired.spikes, repaired.slips.at, repaired.slips.by, drift.astype(np.float32)
     return measured, Repairs(*(torch.from_numpy(part).to(like.device) for part in found))
-
-
-def _noise(fit: Prediction) -> tuple[Array | None, Array | None]:
-    """A measurement's variance (batch,): as the setup or the sums tell it, and as is likely."""
-    stated, scale = fit.stated_noise, (fit.gains**-2.0).mean(1)
-    if fit.sums is None:
-        if stated is None:
-            return None, fit.signal.noise * _tells_noise(fit)
-        return stated * scale, _with_excess(fit, stated * scale)
-    observed = fit.sums.noise * scale
-    # Through real optics the sums vary with the specimen too, so they only bound the noise.
-    has_optics = fit.sums.has_optics | (not fit.predictor.sums_tell_noise)
-    observed = np.where(has_optics, np.minimum(observed, fit.signal.noise), observed)
-    if stated is None:
-        return observed, None
-    error = np.sqrt(2 / fit.gains.shape[1])
-    return np.where(observed > stated * scale * (1 + 2 * error), observed, stated * scale), None
-
-
-def _with_excess(fit: Prediction, stated: Array) -> Array:
-    """The ``stated`` variance (batch,), raised as far as the finest patterns are likely to show.
-
-    Readings that follow no specimen would pass for noise, so they show none.
-    """
-    free, held = (
-        fit.predictor.signal.steady_fit(fit.values, limits)
-        for limits in (fit.noise_range, np.c_[stated, stated])
-    )
-    chances, _ = posterior(np.c_[free.evidence + EXCESS_LOG_ODDS, held.evidence])
-    chance = chances[:, 0] * (free.support > SUPPORTED)
-    return np.asarray(stated + chance * (free.noise - stated).clip(min=0))
-
-
-def _tells_noise(fit: Prediction) -> Array:
-    """Whether (batch,) a specimen's signal clearly falls to a floor, which is then the noise."""
-    has_floor = fit.resolved < FLOOR_SHARE * fit.predictor.signal.freedom
-    return np.asarray(has_floor & (fit.signal.support > SUPPORTED))

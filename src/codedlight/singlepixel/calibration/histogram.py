@@ -88,6 +88,11 @@ def entropies(images: Array) -> Array:
     return np.asarray(np.log(np.diff(quantiles, axis=2) + least).mean(2))
 
 
+def negentropies(images: Array) -> Array:
+    """How few grey levels images (batch, y, x) have, at any contrast, but for a constant."""
+    return np.asarray(np.log(images.std((1, 2)) + 1e-300) - entropies(images[:, None])[:, 0])
+
+
 def negative_shares(detail: Array, means: Array) -> Array:
     """The part (2, batch) of an image's variance that lies below zero, where no light does.
 

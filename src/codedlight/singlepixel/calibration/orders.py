@@ -28,6 +28,8 @@ TRIMMED = 0.0, 0.02
 """It is taken with these shares of the largest readings cut down, as they may be spikes."""
 NOISES = np.logspace(-2.5, 2.5, 8)
 """The noise variances that it tries, over a middling pattern's signal."""
+GRATING_SHARE = 0.9
+"""Of the measurements' variance."""
 MOST_TURNED_VALUES = 2**24
 """Other patterns are tried column by column if they have at most so many pixels in all."""
 
@@ -89,6 +91,13 @@ def _exact_scores(stated: Prediction, orders: list[Array], values: Array) -> lis
     return [scores]
 
 
+def _is_one_grating(stated: Prediction) -> bool:
+    """Whether the frames hold little but one pattern or two, which tell nothing of the order."""
+    values = stated.values[:, ~stated.predictor.is_all_on]
+    squares = np.sort((values - np.median(values, axis=1, keepdims=True)) ** 2, axis=1)
+    return bool((squares[:, -2:].sum(1) > GRATING_SHARE * squares.sum(1)).all())
+
+
 def candidates(
     setup: SinglePixelSetup, first: int | None, stated: Prediction, raw: Array
 ) -> list[dict[str, Any]]:
@@ -97,6 +106,8 @@ def candidates(
     ``raw`` measurements (frames, count) were repaired, under the stated order, into ``stated``.
     """
     table, (height, width), count = setup.patterns, setup.pattern_shape, raw.shape[1]
+    if _is_one_grating(stated):
+        return []
     if table.family != "hadamard" or table.numbers is not None:
         is_small = count * height * width <= MOST_TURNED_VALUES
         is_oblong = height != width and min(height, width) > 1

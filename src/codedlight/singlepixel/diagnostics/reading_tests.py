@@ -5,6 +5,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS, Repaired
 from codedlight.singlepixel.calibration.histogram import skewness
+from codedlight.singlepixel.calibration.noise import floor_is_normal
 from codedlight.singlepixel.calibration.prediction import Prediction
 from codedlight.singlepixel.calibration.slips.moves import CLEAR
 from codedlight.singlepixel.calibration.sums import robust_variance
@@ -24,8 +25,6 @@ LEAST_RELIABILITY = 0.6
 """Below it, the images from two halves of the light would correlate less than about 0.4."""
 EVEN_SUPPORT, EVEN_CONTRAST = 1.0, 0.03
 """With less of either a field may well be even, and then its image is right whatever the noise."""
-SHARP_SKEW = 0.5
-"""So much of ``Histograms.skew`` shows things that stand clear of the noise."""
 
 
 def unpaired(fit: Prediction) -> Array:
@@ -70,6 +69,5 @@ def noisy(fit: Prediction) -> Array:
     is_noisy &= (fit.signal.support > EVEN_SUPPORT) & (fit.gains.shape[1] >= FEWEST_PATTERNS)
     if is_noisy.any():
         is_noisy &= fit.images.std((1, 2)) > EVEN_CONTRAST * abs(fit.images.mean((1, 2)))
-        # Thin lines and specks pass for noise in the spectrum, but noise has no skew.
-        is_noisy &= fit.histograms.skew < SHARP_SKEW
+        is_noisy &= floor_is_normal(fit)
     return 1.1 * is_noisy
