@@ -117,6 +117,7 @@ def _best_order(
         found, rarity = repair(other, frames), CLEAR + FOR_EACH_PATTERN * min(raw.shape[1], 1024)
         rarity += BOTH_WRONG * (len(keys) > 1 and not is_square)
         blurred = negentropies(stated.fit.images) - negentropies(found.fit.images)
+        blurred *= stated.fit.resolved >= 1
         if found.fit.signal.support.mean() > CLEAR and blurred.mean() < FEWER_LEVELS:
             # It must not lead only by a repair that the stated order's search missed.
             alike = replace(found, fit=predictor.fit(found.fit.light))
