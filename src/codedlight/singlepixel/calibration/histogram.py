@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from codedlight.core.arrays import Array
+from codedlight.core.conjugate_gradients import dot
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.solvers.spectra import Spectra
 
@@ -69,14 +70,12 @@ def skewness(images: Array) -> Array:
 
 def skew_beyond_chance(images: Array, spectra: Spectra) -> Array:
     """``Histograms.skew`` of (batch, y, x). A field of few blobs is often skewed by chance."""
+    squares = skewness(images) ** 2
     detail = images - images.mean((1, 2), keepdims=True)
     detail /= abs(detail).max((1, 2), keepdims=True) + 1e-300
-    power = (
-        on_host(spectra.dct(torch.from_numpy(detail).to(spectra.power))).reshape(len(detail), -1)
-        ** 2
-    )
-    by_chance = CHANCE * np.einsum("bp,bp->b", power, power) / (power.sum(1) ** 2 + 1e-30)
-    return np.asarray(np.log1p((skewness(images) ** 2 - by_chance).clip(min=0)))
+    power = spectra.dct(torch.from_numpy(detail).to(spectra.power)).flatten(1).square_()
+    by_chance = CHANCE * on_host(dot(power, power) / (power.sum(1, True).square() + 1e-20))[:, 0]
+    return np.asarray(np.log1p((squares - by_chance).clip(min=0)))
 
 
 def entropies(images: Array) -> Array:

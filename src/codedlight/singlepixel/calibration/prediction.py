@@ -30,6 +30,7 @@ from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.solver import ClassicalSolver
 from codedlight.singlepixel.solvers.spectra import Spectra
 
+EVERY = slice(None)
 FEWEST_SUMS = 16
 """Fewer pairs say too little of each other's sums."""
 ORDERED_RATIO = 5.0
@@ -159,14 +160,13 @@ class Prediction:
         gain = self.predictor.signal.tail_gain(self.values, self.noise_range)
         return np.asarray(self.evidence + gain)
 
-    def images_of(self, light: Array) -> Array:
-        """The linear estimates (batch, some, y, x) of light (batch, some, readings)."""
+    def images_of(self, light: Array, frames: Array | slice = EVERY) -> Array:
+        """The linear estimates (frames, some, y, x) of light (frames, some, readings)."""
         predictor, system = self.predictor, self.predictor.solver.system
-        values, sums = (
-            np.concatenate(part / self.gains[:, None]) for part in predictor.split(light)
-        )
+        gains = self.gains[frames][:, None]
+        values, sums = (np.concatenate(part / gains) for part in predictor.split(light))
         fit = SignalFit(
-            *(part.repeat(light.shape[1], axis=0) for part in vars(self.signal).values())
+            *(part[frames].repeat(light.shape[1], axis=0) for part in vars(self.signal).values())
         )
         images = predictor.signal.image(fit, values)
         if predictor.table.mode == "pairs" and not system.sees_mean:
@@ -193,14 +193,14 @@ class Prediction:
         """How many components (batch,) stand above the noise."""
         return self.predictor.signal.resolved(self.signal).clip(min=0)
 
-    def histograms_of(self, images: Array) -> Histograms:
-        """Of images (batch, some, y, x) like the frames' own, each in its better sign."""
+    def histograms_of(self, images: Array, frames: Array | slice = EVERY) -> Histograms:
+        """Of images (frames, some, y, x) like the frames' own, each in its better sign."""
         flat = np.concatenate(images)
         parts = (
             skew_beyond_chance(flat, self.predictor.solver.system.spectra),
             self._polarities(flat).min(0),
         )
-        resolved = self.resolved[:, None] * self.predictor.is_matched
+        resolved = self.resolved[frames][:, None] * self.predictor.is_matched
         return Histograms(resolved, *(part.reshape(images.shape[:2]) for part in parts))
 
     @cached_property

@@ -24,6 +24,8 @@ from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS, Mended, mend
 
 FINALISTS, MOST_MOVES = 2, 3
 """So many of a frame's guesses are placed exactly, in so many looks if they keep moving."""
+HOPELESS = -10.0
+"""A guess with such log odds will be neither taken nor a rival, wherever it is placed."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,14 @@ def _without_spikes(light: Array, slips: Slips, mended: Mended, beyond: int = 0)
     return light
 
 
-def _finalists(frames: Array, leads: Array) -> Array:
+def _finalists(frames: Array, leads: Array, has_sums: bool) -> Array:
     """Which guesses are among the best of their ``frames``, which are sorted."""
     order = np.lexsort((-leads, frames))
     first = order[np.arange(len(frames)) - np.searchsorted(frames, frames) < FINALISTS]
     best = best_of(frames, leads, frames[-1] + 1)
-    return np.asarray(first[leads[first] > best[frames[first]] - BEHIND])
+    # With sums, a misplaced slip loses far more than it can without.
+    least = np.maximum(best[frames[first]] - BEHIND, -np.inf if has_sums else HOPELESS)
+    return np.asarray(first[leads[first] > least])
 
 
 def _rival_odds(frames: Array, leads: Array, images: Array, stated: Array) -> Array:
@@ -70,8 +74,9 @@ def find_slips(fit: Prediction, light: Array, stated: Mended) -> Found:
     predictor, found = fit.predictor, Slips(*np.zeros((2, len(light)), int))
     rival = Stated.of(fit, light)
     rows = first_guesses(fit, light, stated.spikes.sum(1), rival)
+    none = Found(found, stated, np.full(len(light), -np.inf))
     if not len(rows):
-        return Found(found, stated, np.full(len(light), -np.inf))
+        return none
     rival = replace(rival, evidence=stated.evidence)
 
     def tried(rows: Array) -> tuple[Mended, Prediction, Array]:
@@ -88,7 +93,9 @@ def find_slips(fit: Prediction, light: Array, stated: Mended) -> Found:
         return averaged(own, _without_spikes(light[rows[:, 0]], slips, mended, beyond), slips)
 
     mended, own, leads = tried(rows)
-    if len(finalists := _finalists(rows[:, 0], leads.max(0))) < len(rows):
+    if not len(finalists := _finalists(rows[:, 0], leads.max(0), fit.sums is not None)):
+        return none
+    if len(finalists) < len(rows):
         rows, mended = rows[finalists], Mended(*(part[finalists] for part in vars(mended).values()))
         own = predictor.fit(mended.light)
     for _ in range(MOST_MOVES):

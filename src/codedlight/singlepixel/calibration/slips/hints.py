@@ -20,6 +20,8 @@ HINT = 0.6
 """A rough gain of this share of what is needed is worth a search. Without sums, half of it is."""
 STARTS = 0.0, 0.1, 0.4
 """Without sums, a slip is tried at these shares of a frame."""
+BEYOND_HELP = 6.0
+"""A slip that predicts the readings worse by so much is not worth an image."""
 NOISY = 3.0
 """Readings with so many times the stated variance predict each other too badly to give a hint."""
 
@@ -56,8 +58,10 @@ def _gain(fit: Prediction, slips: Slips) -> Array:
     values = fit.predictor.split(moved)[0] / fit.gains
     values[:, 0] = np.where((slips.by > 0) & (slips.at == 0), fit.values[:, -1], values[:, 0])
     gain = fit.predictor.signal.steady_fit(values, fit.noise_range).support - fit.signal.support
-    if fit.sums is None and fit.predictor.is_matched:
-        gain += fit.histograms_of(fit.images_of(moved[:, None]))[:, 0].lead_over(fit.histograms)
+    frames = np.flatnonzero(gain > -BEYOND_HELP)
+    if fit.sums is None and fit.predictor.is_matched and len(frames):
+        seen = fit.histograms_of(fit.images_of(moved[frames, None], frames), frames)
+        gain[frames] += seen[:, 0].lead_over(fit.histograms[frames])
     return np.asarray(gain)
 
 
