@@ -24,7 +24,7 @@ from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS, Mended, mend
 
 FINALISTS, MOST_MOVES = 2, 3
 """So many of a frame's guesses are placed exactly, in so many looks if they keep moving."""
-HOPELESS = -10.0
+HOPELESS = -7.0
 """A guess with such log odds will be neither taken nor a rival, wherever it is placed."""
 
 

@@ -16,8 +16,8 @@ from codedlight.singlepixel.calibration.slips.moves import (
 )
 from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
 
-HINT = 0.6
-"""A rough gain of this share of what is needed is worth a search. Without sums, half of it is."""
+HINTS = 0.4, 0.6
+"""A rough gain of this share of what is needed is worth a search: without sums, and with them."""
 STARTS = 0.0, 0.1, 0.4
 """Without sums, a slip is tried at these shares of a frame."""
 BEYOND_HELP = 6.0
@@ -72,7 +72,7 @@ def hints(fit: Prediction) -> Array:
     is_noisy = fit.stated_noise is not None and noise > NOISY * fit.stated_noise
     for by in kinds(predictor):
         place, rough_gain = suggested(fit, fit.light, by)
-        enough, steps = HINT * rarity(predictor, by), np.full(frames, by)
+        enough, steps = HINTS[fit.sums is not None] * rarity(predictor, by), np.full(frames, by)
         if fit.sums is None:
             seen, extra = fit.histograms, extra_odds(fit, fit.light)
             gains = [rough_gain, replace(seen, negative=seen.negative - RINGING / 2).negative_cost]
@@ -81,7 +81,7 @@ def hints(fit: Prediction) -> Array:
                 gains.append(
                     _gain(fit, Slips(at, steps)) + own_odds(extra, Slips(at, steps)).clip(0)
                 )
-            found.append((np.max(gains, axis=0) > enough / 2) | is_noisy)
+            found.append((np.max(gains, axis=0) > enough) | is_noisy)
         elif by % 2:
             found.append((rough_gain > enough) | is_noisy)
         else:

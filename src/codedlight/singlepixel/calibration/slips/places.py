@@ -79,7 +79,7 @@ def first_guesses(fit: Prediction, light: Array, spikes: Array, stated: Stated) 
 
     at, leads = search(fit.light, np.arange(len(frames)))
     # The search's gaps hold only guesses, and what was taken for a spike may be the slip's doing.
-    reach = CLEAR * (1.5 if fit.sums is None else 0.5) + SPIKE_SIGMAS**2 / 2 * spikes[frames]
+    reach = CLEAR * (1.0 if fit.sums is None else 0.5) + SPIKE_SIGMAS**2 / 2 * spikes[frames]
     kept = leads > -reach
     kept &= leads > best_of(frames, leads, len(light))[frames] - BEHIND * (1 + spikes[frames])
     rows = [np.c_[frames, at, by][kept]]
