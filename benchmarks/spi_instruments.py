@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -12,11 +13,13 @@ import codedlight
 from benchmarks.specimens import tiles_of
 from benchmarks.spi_population import draw
 from benchmarks.spi_simulator import Faults, light_of, pictures_of, readings_of
+from benchmarks.spi_targets import TARGETS, draw_target
 from benchmarks.timing import table
 from codedlight.core.metrics import psnr_db
 from codedlight.singlepixel.physics.forward import ForwardModel
 
 PATTERNS, PHOTONS, LONE_FRAMES, INSTRUMENTS = 164, 3000, 33, 1000
+TARGET_SEEDS = range(5000, 5100)
 FAULTS = {
     "One reading 4× too large": {"spikes": 1},
     "Complements 5% dim": {"complement_gain": 0.95},
@@ -109,12 +112,32 @@ def random_instruments(pool):
     table(["Image", *verdicts], rows)
 
 
+def false_alarms(name, seed):
+    """Whether a sound capture had a spike, a slip or an order put right, and was doubted."""
+    result = codedlight.reconstruct(draw_target(name, seed))
+    order = "patterns" in result.details.get("calibration", {})
+    return "spikes" in result.details, "slips" in result.details, order, bool(result.doubts)
+
+
+def sound_targets(pool):
+    print(
+        f"{len(TARGET_SEEDS)} faultless captures of each kind of test target "
+        "(`benchmarks/spi_targets.py`), a third of them as pairs. Every count is a false alarm.\n"
+    )
+    rows = [
+        [name, *np.sum(list(pool.map(partial(false_alarms, name), TARGET_SEEDS)), axis=0)]
+        for name in TARGETS
+    ]
+    table(["Target", "Spike", "Slip", "Order", "Doubted"], rows)
+
+
 def main():
     print("## Single-pixel: faulty instruments\n")
     one_thread = {"initializer": torch.set_num_threads, "initargs": (1,)}
     with ProcessPoolExecutor(mp_context=get_context("spawn"), **one_thread) as pool:
         fault_costs(pool)
         random_instruments(pool)
+        sound_targets(pool)
 
 
 if __name__ == "__main__":

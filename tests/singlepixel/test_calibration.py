@@ -199,3 +199,39 @@ def test_dim_complements_are_found_in_most_lone_frames_and_in_no_sound_one():
 
     assert (gains() == 1).all()
     assert (abs(gains(complement_gain=0.95) - 0.95) < 0.02).mean() >= 0.75
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_dim_complements_are_found_over_a_large_offset_of_either_sign(sign):
+    capture = record(instrument(RANDOM, unit=None), CELLS[:1], 1e4, complement_gain=0.92)
+    found = calibrate(replace(capture, data=3e4 + sign * capture.data)).setup.readings
+    assert found.inverted == (sign < 0)
+    assert found.complement_gain == pytest.approx(0.92, abs=0.01)
+
+
+@pytest.mark.parametrize("mode", ["pairs", "differences", "single"])
+@pytest.mark.parametrize("period", [4, 5.3, 8])
+def test_a_grating_is_not_put_in_another_order_to_make_it_coarser(period, mode):
+    stripes = np.sin((np.arange(32) + 0.3) * 2 * np.pi / period) > 0
+    image = 0.1 + np.tile(stripes, (1, 32, 1))
+    capture = record(instrument({"family": "hadamard"}, mode, shape=(32, 32)), image, 1e6)
+    assert correlation(reconstruct(capture).image, capture.truth).min() > 0.95
+
+
+@pytest.mark.parametrize("mode", ["differences", "single"])
+@pytest.mark.parametrize(
+    "family", [{"family": "hadamard", "order": "sequency"}, {"family": "fourier"}]
+)
+def test_a_bar_target_is_taken_neither_for_spikes_nor_for_noise(family, mode):
+    image = np.zeros((1, 32, 32))
+    image[0, 3:13, 4:14], image[0, 15:30, 14:29] = (
+        np.arange(10) % 4 < 2,
+        (np.arange(15) % 6 < 3)[:, None],
+    )
+    capture = record(
+        instrument(family | {"count": 341}, mode, shape=(32, 32)), 1 - 0.8 * image, 2e6
+    )
+    result = reconstruct(capture)
+    assert not result.doubts
+    assert not {"spikes", "slips"} & result.details.keys()
+    assert correlation(result.image, capture.truth).min() > 0.9

@@ -163,3 +163,17 @@ def test_a_real_capture_is_doubted_only_once_its_readings_are_shuffled(shared, n
     assert result.verdict == "fits"
     assert moved.doubts or np.corrcoef(moved.image.ravel(), result.image.ravel())[0, 1] > 0.97
     assert run(np.random.default_rng(0).permuted(readings, axis=-1)).doubts
+
+
+@pytest.mark.parametrize(("photons", "failed"), [(200, ["noisy"]), (10_000, [])])
+def test_an_image_is_doubted_if_a_second_exposure_would_differ(photons, failed):
+    same = np.repeat(CELLS[:1] + 0.5, 12, axis=0)
+    result = solve(*record(SEQUENCY | {"count": 400}, images=same, photons=photons))
+    assert result.details["failed_tests"] == failed
+    alike = np.median(np.corrcoef(result.image.reshape(12, -1))[0, 1:])
+    assert (alike < 0.7) == bool(failed)
+
+
+def test_an_even_field_is_not_doubted_for_its_noise():
+    setup, readings = record(SEQUENCY, images=np.ones((12, 64, 64)))
+    assert not any(solve(setup, frame).doubts for frame in readings)

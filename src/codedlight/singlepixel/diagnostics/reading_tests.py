@@ -21,9 +21,9 @@ MENDED_NEGATIVE = 0.12
 """A share of negative light that a repair which was right does not leave."""
 BRIGHT_SKEW = 0.7
 """An image with so much skewness shows bright things on a dark ground, and is seldom a negative."""
-LEAST_RELIABILITY = 0.6
+LEAST_RELIABILITY = 0.55
 """Below it, the images from two halves of the light would correlate less than about 0.4."""
-EVEN_SUPPORT, EVEN_CONTRAST = 1.0, 0.03
+EVEN_SUPPORT, EVEN_CONTRAST = 2.0, 0.03
 """With less of either a field may well be even, and then its image is right whatever the noise."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.histogram import are_unlike
 from codedlight.singlepixel.calibration.prediction import Prediction
-from codedlight.singlepixel.calibration.slips.moves import Slips
+from codedlight.singlepixel.calibration.slips.moves import CLEAR, Slips
 from codedlight.singlepixel.calibration.slips.odds import Stated
 from codedlight.singlepixel.calibration.slips.places import (
     BEHIND,
@@ -117,4 +117,9 @@ def find_slips(fit: Prediction, light: Array, stated: Mended) -> Found:
         found.at[frame], found.by[frame] = at[each], by[each]
         best.light[frame], best.spikes[frame] = mean[each], mended.spikes[each]
         best.is_unsure[frame] = mended.is_unsure[each]
-    return Found(found, best, _rival_odds(frames, leads, own.images, fit.images))
+    # An even field's images differ only in their noise.
+    has_specimen = (
+        np.maximum(best_of(frames, own.signal.support, len(light)), rival.support) > CLEAR / 2
+    )
+    odds = _rival_odds(frames, leads, own.images, fit.images)
+    return Found(found, best, np.where(has_specimen, odds, -np.inf))
