@@ -26,7 +26,7 @@ from codedlight.singlepixel.physics.detector import Measurements, clipping, meas
 FEWEST_PATTERNS, MOST_PATTERNS = 32, 2**20
 """Fewer say too little of each other to be repaired, and more would take too much memory."""
 MOST_SLIPS = 3
-"""A frame is freed of so many, but is in doubt if it has as many."""
+"""A frame with so many is doubted, and no more are sought."""
 MOST_VALUES = 2**17
 """Suspect frames are examined so many readings at a time, as each is tried in many ways."""
 
@@ -91,7 +91,10 @@ def repair(predictor: Predictor, readings: Tensor) -> Repaired:
 
 
 def _put_right(found: Repaired, light: Array, frames: Array) -> None:
-    """Mend these ``frames`` of ``light`` in place, a slip at a time, and fill in ``found``."""
+    """Mend these ``frames`` of ``light`` in place, a slip at a time, and fill in ``found``.
+
+    Turns 0 and 1 find a first and a second slip, 2 places the first again, and 3 finds a third.
+    """
     predictor, slips, readings = found.fit.predictor, found.slips, light.shape[1]
     given, flags = stored = light[frames], found.clipped[frames]
     for turn in range(MOST_SLIPS + 1):
@@ -106,12 +109,10 @@ def _put_right(found: Repaired, light: Array, frames: Array) -> None:
         _fill_means(predictor, best.light, gaps)
         light[frames] = np.where(best.spikes & ~is_spike, given, best.light)
         found.clipped[frames], found.spikes[frames] = flags * ~is_spike, is_spike.sum(1)
-        found.rival_odds[frames] = np.maximum(found.rival_odds[frames], step.rival_odds)
         found.lost_all_on[frames] |= slip.lose_all_on(predictor) | slip.hide_the_sign(predictor)
         again = slip.by != 0
-        found.rival_odds[frames] = np.maximum(
-            found.rival_odds[frames], np.where(best.is_unsure & ~again, 0, -np.inf)
-        )
+        of_spikes = np.where(best.is_unsure & ~again, 0, -np.inf)
+        found.rival_odds[frames] = np.max([found.rival_odds[frames], step.rival_odds, of_spikes], 0)
         # Two slips mislead each other's search, and a misplaced one leaves a run of spikes.
         found.rival_odds[frames[(is_spike.sum(1) > 2) & (turn > 2)]] = CLEAR
         if turn in (0, 2):
