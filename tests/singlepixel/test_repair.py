@@ -225,3 +225,21 @@ def test_undoing_a_slip_returns_every_reading_that_was_kept(at, by):
     sources, gaps = Slips(np.array([at]), np.array([by])).sources(40)
     assert gaps.sum() == abs(by)
     assert (np.take_along_axis(slipped(true, at, by), sources, 1) == true)[~gaps].all()
+
+
+@pytest.mark.parametrize("mode", ["pairs", "differences", "single"])
+def test_the_peaks_of_a_checkerboard_are_not_moved_to_coarser_patterns(mode):
+    y, x = np.indices((64, 64))
+    boards = np.array([0.05 + ((y + shift) // 8 + (x + shift) // 10) % 2 for shift in range(6)])
+    capture = record(SEQUENCY | {"count": 341}, mode, 1e6, boards)
+    assert (
+        not {"spikes", "slips"}
+        & prepare(capture.setup, quality="fast")(capture.data).details.keys()
+    )
+
+
+def test_a_dropout_on_an_even_field_is_doubted_since_a_grating_reads_the_same():
+    capture = record(mode="single", photons=1e5, images=np.ones((1, 64, 64)))
+    faulty = capture.data.copy()
+    faulty[:, 37] = 0
+    assert prepare(capture.setup, quality="fast")(faulty).details["failed_tests"] == ["shifted"]

@@ -30,7 +30,11 @@ MOST_WEIGHED, MOST_PUT_BACK = 8, 32
 MODULATED = 4.0
 """A grating multiplies the detail too, so its bright parts have so many times the variance."""
 NEGATIVE_CHANGE = 0.02
-"""No specimen adds so much to the negative share."""
+"""A specimen seldom adds so much to the negative share, and never twice as much."""
+PEAK_SIGMAS = 15.0
+"""Only a periodic specimen puts a pattern so far off."""
+SPIKY_LOG_ODDS = 4.0
+"""In favour of such a peak being a spike, where the frame has had one for certain."""
 CLOSE, HARM = 0.7, 0.3
 """Log odds so near 0 leave a doubt, where the reading holds so much of the image's variance."""
 
@@ -97,6 +101,7 @@ def tell_spikes(fit: Prediction, excess: Array, sigmas: Array) -> tuple[Array, A
     patterns = _patterns_of(fit, excess, ranked)
     image, weighed = fit.images + patterns.sum(1), min((sigmas > 0).sum(1).max(), MOST_WEIGHED)
     spikes, is_unsure = np.zeros(excess.shape, bool), np.zeros(len(excess), bool)
+    possible = np.zeros_like(spikes)
     for at, pattern in zip(ranked.T[:weighed], patterns.swapaxes(0, 1), strict=False):
         signs, negative, harm = _signs_in(fit, np.stack([image - pattern, image], axis=1))
         signs |= of_frames | {
@@ -104,9 +109,18 @@ def tell_spikes(fit: Prediction, excess: Array, sigmas: Array) -> tuple[Array, A
             "coarseness": predictor.coarseness[at // predictor.table.per_pattern],
         }
         odds = LOG_ODDS + sum(weight * signs[name] for name, weight in WEIGHTS.items())
+        odds += SPIKY_LOG_ODDS * ((spikes & ~possible).any(1) & (sigmas[frames, at] > PEAK_SIGMAS))
         is_grating = _modulates(pattern, fit.images) & (negative < NEGATIVE_CHANGE)
-        odds = np.where((sigmas[frames, at] > 0) & ~is_grating, odds, -np.inf)
-        spikes[frames, at] = odds > 0
-        is_unsure |= (abs(odds) < CLOSE) & (harm > HARM)
+        is_far, is_impossible = sigmas[frames, at] > 0, negative > 2 * NEGATIVE_CHANGE
+        odds = np.where(is_impossible, np.inf, np.where(is_grating, -np.inf, odds))
+        odds = np.where(is_far, odds, -np.inf)
+        spikes[frames, at], possible[frames, at] = odds > 0, negative < NEGATIVE_CHANGE
+        # A dropout on an even field reads just as a perfect grating does.
+        is_dark = (fit.light + excess)[frames, at] <= 0
+        is_dark &= is_far & (predictor.table.mode == "single") & (odds < 0)
+        is_unsure |= ((abs(odds) < CLOSE) | is_dark) & (harm > HARM)
         image = image - pattern * (odds > 0)[:, None, None]
-    return spikes | ((sigmas > 0) & (spikes.sum(1) == MOST_WEIGHED)[:, None]), is_unsure
+    spikes |= (sigmas > 0) & (spikes.sum(1) == MOST_WEIGHED)[:, None]
+    # A specimen with peaks of its own is periodic, and may have larger ones.
+    is_periodic = ((sigmas > PEAK_SIGMAS) & ~spikes).sum(1) > 1
+    return spikes & ~(possible & is_periodic[:, None]), is_unsure

@@ -68,6 +68,13 @@ def skewness(images: Array) -> Array:
     return np.asarray(third / (squares.mean(1) + 1e-10) ** 1.5)
 
 
+def kurtosis(values: Array) -> Array:
+    """Of each frame's values (batch, ...) about 0, in whatever unit."""
+    values = values.reshape(len(values), -1)
+    squares = (values / (abs(values).max(1, keepdims=True) + 1e-300)) ** 2
+    return np.asarray((squares**2).mean(1) / (squares.mean(1) ** 2 + 1e-300))
+
+
 def skew_beyond_chance(images: Array, spectra: Spectra) -> Array:
     """``Histograms.skew`` of (batch, y, x). A field of few blobs is often skewed by chance."""
     squares = skewness(images) ** 2

@@ -10,6 +10,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.drift import posterior
+from codedlight.singlepixel.calibration.histogram import kurtosis
 from codedlight.singlepixel.calibration.prediction import Prediction
 
 FLOOR_SHARE = 0.8
@@ -53,20 +54,12 @@ def _excess(fit: Prediction, stated: Array) -> Array:
     return np.asarray(chances[:, 0] * (free.noise - stated).clip(min=0))
 
 
-def _kurtosis(values: Array) -> Array:
-    """Of each frame's values (batch, ...) about 0, in whatever unit."""
-    values = values.reshape(len(values), -1)
-    squares = (values / (abs(values).max(1, keepdims=True) + 1e-300)) ** 2
-    return np.asarray((squares**2).mean(1) / (squares.mean(1) ** 2 + 1e-300))
-
-
 def floor_is_normal(fit: Prediction) -> Array:
     """Whether (batch,) what the specimen's spectrum leaves is spread as evenly as noise is."""
     signal, scores = fit.predictor.signal, fit.own_scores[0]
     left = scores / signal.components.scale
     left /= abs(left).max(1, keepdims=True) + 1e-300
     images = on_host(signal.system.adjoint(signal.system.scale.new_tensor(left)))
-    errors = scores / np.sqrt(fit.precisions[0].clip(min=0) + 1e-300)
-    of_images = (_kurtosis(images) - 3) * np.sqrt((signal.freedom - fit.resolved).clip(1) / 24)
-    of_errors = (_kurtosis(errors) - 3) * np.sqrt(signal.freedom / 24)
+    of_images = (kurtosis(images) - 3) * np.sqrt((signal.freedom - fit.resolved).clip(1) / 24)
+    of_errors = (fit.error_kurtosis - 3) * np.sqrt(signal.freedom / 24)
     return np.asarray(np.maximum(of_images, of_errors) < NORMAL_SIGMAS)

@@ -19,6 +19,7 @@ from codedlight.core.devices import CPU
 from codedlight.singlepixel.calibration.components import LAWS
 from codedlight.singlepixel.calibration.histogram import (
     Histograms,
+    kurtosis,
     negative_shares,
     skew_beyond_chance,
 )
@@ -148,6 +149,11 @@ class Prediction:
         """The ``scores`` (batch, count) of the frames that were fitted."""
         of_values, of_sums = self.scores(self.light[:, None])
         return of_values[:, 0], of_sums[:, 0]
+
+    @property
+    def error_kurtosis(self) -> Array:
+        """Of the measurements' left-out errors (batch,). It is 3 where the spectrum suits them."""
+        return kurtosis(self.own_scores[0] / np.sqrt(self.precisions[0].clip(min=0) + 1e-300))
 
     @property
     def values(self) -> Array:

@@ -216,6 +216,8 @@ def _lead(evidence: Evidence, result: Result) -> Section:
     if result.layout.shape[:-2]:
         where = place(result.axes[:-2], evidence.index)
         meaning += f" This is the frame at {where}. Others may resolve more or less."
+        if result.doubts and not evidence.is_doubted:
+            meaning += " Its own readings fit, and the doubt is not of them."
     return Section("Resolved", finding, meaning, [("pictures", [image])], leads=True)
 
 

@@ -63,7 +63,7 @@ def _one_off(values: Array, setup: SinglePixelSetup) -> Repaired | None:
     if len(values) > whole:
         return Repaired(values[:-1], table, note + "probably doubled, so the last was dropped.")
     padded = np.append(values, values[-table.per_pattern])
-    return Repaired(padded, table, note + "probably lost, so one was repeated at the end.")
+    return Repaired(padded, table, note + "probably lost, so the end was padded with a repeat.")
 
 
 def _from_trace(run: Run, setup: SinglePixelSetup) -> Repaired:

@@ -18,6 +18,8 @@ from codedlight.singlepixel.calibration.spikes import SPIKE_SIGMAS
 
 FROM_THE_START = 3.0
 """The log odds of a trigger that is out of step from the start, against any other place."""
+MISFIT, USUAL_KURTOSIS = 4.0, 5.0
+"""A slip must gain so much more for each unit of the kurtosis that it leaves, beyond the usual."""
 PROOF_SIGMAS = 5.0
 """Chance changes the evidence of the sums by about the root of their number."""
 
@@ -74,6 +76,8 @@ class Stated:
         """The ``leads`` of slips that leave the readings with support, or mend their sums."""
         support, is_half = fit.signal.support, (slips.by % 2 == 1) & (fit.sums is not None)
         gain = (0 if fit.sums is None else fit.sums.evidence - self.of_sums) - spike_costs
+        # A periodic specimen is far from any spectrum, and moving its peaks gains much by chance.
+        leads = leads - MISFIT * (fit.error_kurtosis - USUAL_KURTOSIS).clip(min=0)
         is_shown = np.where(is_half, gain > CLEAR / 2, support > CLEAR / 2)
         # An even field has no support, but under random patterns its mean shows the slip.
         is_shown |= (leads > CLEAR) & (not fit.predictor.is_ordered)
