@@ -12,6 +12,7 @@ def design(
     setup: Setup | PathLike,
     *,
     count: int,
+    cycle: int = 1,
     model: "ModelLike | None" = None,
     images: Images | None = None,
     method: str | None = None,
@@ -30,7 +31,10 @@ def design(
     setup : Setup or path-like
         The instrument, or what ``load_setup`` takes.
     count : int
-        How many patterns. A pair is one.
+        How many patterns make one image. A pair is one.
+    cycle : int
+        Make so many sets of ``count`` patterns, for the frames of a movie or a stack to take in
+        turn. Each set gives an image alone, and together they resolve more.
     model : str or path-like or Model, optional
         Design for this model.
     images : path-like or array or list of arrays, optional
@@ -59,7 +63,7 @@ def design(
         For ``simulate``, ``acquire`` or ``save_setup``.
     """
     settings = DesignSettings(
-        count, model, images, method, photons, zoom, weighted, minutes, seed, device
+        count, model, images, method, photons, zoom, weighted, minutes, seed, device, cycle
     )
     setup, source, _ = as_setup(setup)
     with blaming(source):

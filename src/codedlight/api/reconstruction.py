@@ -25,6 +25,7 @@ def reconstruct(
     model: "ModelLike | None" = None,
     quality: Quality = "best",
     count: int | None = None,
+    neighbours: int | None = None,
     region: Region | None = None,
     refocus_um: float = 0.0,
     unwrap: bool = False,
@@ -55,6 +56,10 @@ def reconstruct(
         How long to work.
     count : int, optional
         Use only the first so many patterns or frames. A pair is one.
+    neighbours : int, optional
+        At most so many time points or planes on either side inform an image, and only where the
+        specimen stood still or its motion can be followed. By default as many as help do so if the
+        patterns cycle, and none otherwise.
     region : tuple of int, optional
         ``(x, y, width, height)``: in camera pixels for FPM, and in image pixels for single-pixel.
     refocus_um : float
@@ -94,7 +99,7 @@ def reconstruct(
         For a mistake in a file or an option. Nothing has then been written.
     """
     image = method, model, quality, count, region, refocus_um, unwrap, intervals
-    settings = Settings(*image, device, scheduler, calibrate)
+    settings = Settings(*image, device, scheduler, calibrate, neighbours)
     capture, settings = with_calibration(as_capture(capture), settings, calibration)
     return reconstruct_and_report(capture, settings, progress, out, report, overwrite)
 
@@ -106,6 +111,7 @@ def prepare(
     model: "ModelLike | None" = None,
     quality: Quality = "best",
     count: int | None = None,
+    neighbours: int | None = None,
     region: Region | None = None,
     refocus_um: float = 0.0,
     unwrap: bool = False,
@@ -119,7 +125,8 @@ def prepare(
     ----------
     setup : Setup
         The instrument. It is trusted, so give the one that ``calibrate`` returns.
-    method, model, quality, count, region, refocus_um, unwrap, intervals, device, scheduler
+    method, model, quality, count, neighbours, region, refocus_um, unwrap, intervals, device, \
+scheduler
         As in ``reconstruct``.
 
     Returns
@@ -130,7 +137,8 @@ def prepare(
     if not isinstance(setup, Setup):
         raise TypeError(f"a setup is needed, such as capture.setup, not a {type(setup).__name__}")
     image = method, model, quality, count, region, refocus_um, unwrap, intervals
-    return Reconstructor(setup, Settings(*image, device, scheduler, calibrate=False))
+    settings = Settings(*image, device, scheduler, calibrate=False, neighbours=neighbours)
+    return Reconstructor(setup, settings)
 
 
 def calibrate(

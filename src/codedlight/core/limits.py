@@ -20,7 +20,7 @@ LEAST_PHOTONS = 1e-6
 """With less, hardly one reading in a million sees a photon."""
 MOST_SEED = 2**63 - 1
 """PyTorch's seeds are signed 64-bit numbers."""
-MOST_OF = {"count": 2**20, "width": 512}
+MOST_OF = {"cycle": 64, "count": 2**20, "width": 512}
 """Patterns are chosen one at a time, and a network's weights grow with the square of its width."""
 
 

@@ -112,6 +112,16 @@ class Engine(Protocol):
         """Write the image of ``data``, and return what there is to say of it."""
 
 
+class LiveSolver(Protocol):
+    """Turns the frames of one acquisition into images as they arrive, with help from the past."""
+
+    def __call__(self, data: Sliceable, numbers: Array) -> Array:
+        """The images of ``data``, whose first axis holds the frames with these ``numbers``.
+
+        They count from 0, and rise from call to call. Frames that came too fast are skipped.
+        """
+
+
 @dataclass(frozen=True)
 class Calibration(Generic[SetupT]):
     """A setup as the data show it to be.
@@ -256,6 +266,10 @@ class Microscope(Protocol[SetupT]):
     def recorder(self, setup: SetupT, hardware: Hardware) -> Recorder:
         """For ``acquire``: what runs the devices. Raises InputError if the plan is impossible."""
         raise self._lacks("devices to run", "Give another microscope's setup.")
+
+    def live_solver(self, setup: SetupT, settings: Settings) -> LiveSolver | None:
+        """For the live view. None where each frame is solved alone, by ``engine``."""
+        return None
 
     def demo(self) -> Capture[SetupT]:
         """A small simulated capture with its truth."""

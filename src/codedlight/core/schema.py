@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PositiveFloat,
     ValidationError,
     field_validator,
     model_validator,
@@ -112,15 +113,21 @@ class Table(BaseModel):
             raise SetupError(explain(error)) from None
 
 
-AxisName = Literal["t", "z", "c", "p"]
+AxisName = Literal["t", "z", "c", "p", "h"]
 
 
 class Axes(Table):
-    """The data's leading axes: time, depth, channel and position."""
+    """The data's leading axes: time, depth, channel, position and the photons' arrival time."""
 
     names: tuple[AxisName, ...] = ()
     interval_s: float | None = Field(None, gt=0)
     z_step_um: float | None = Field(None, gt=0)
+    wavelengths_nm: tuple[PositiveFloat, ...] | None = None
+    """Of each channel of c. They make the channels a spectrum, which is solved as a whole."""
+    bin_ns: float | None = Field(None, gt=0)
+    """The width of each arrival-time bin of h."""
+    period_ns: float | None = Field(None, gt=0)
+    """From one pulse of the laser to the next."""
 
     @field_validator("names")
     @classmethod
@@ -217,6 +224,25 @@ class Setup(Table):
     def channels(self) -> int:
         """How many colours the instrument itself images. Several become a result's c axis."""
         return 1
+
+    @property
+    def cycle(self) -> int:
+        """How many sets of patterns are shown in turn, in the way that ``core.cycle`` states."""
+        return 1
+
+    def of_set(self, number: int) -> Self:
+        """The same instrument showing only one set of its cycle.
+
+        Parameters
+        ----------
+        number : int
+            Of the set, from 0.
+
+        Returns
+        -------
+        Self
+        """
+        return self
 
     @property
     @abstractmethod

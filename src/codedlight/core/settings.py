@@ -49,6 +49,7 @@ class Settings:
     scheduler: str | None = None
     calibrate: bool = True
     """False where the setup is trusted: on request, with a calibration, and in ``prepare``."""
+    neighbours: int | None = None
 
     def __post_init__(self) -> None:
         one_of(str(self.quality), get_args(Quality), "quality")
@@ -59,6 +60,12 @@ class Settings:
         object.__setattr__(self, "calibrate", bool(self.calibrate))  # It may be NumPy's.
         if self.count is not None and not (isinstance(self.count, Integral) and self.count > 0):
             raise InputError(f"count = {self.count} is not possible. Give a whole number from 1.")
+        if self.neighbours is not None:
+            if not (isinstance(self.neighbours, Integral) and self.neighbours >= 0):
+                raise InputError(
+                    f"neighbours = {self.neighbours} is not possible. Give a whole number from 0."
+                )
+            object.__setattr__(self, "neighbours", int(self.neighbours))  # It may be NumPy's.
         if self.intervals and self.model is None:
             raise InputError(
                 "intervals come from a learned model. Give a model, or leave them out."
@@ -115,8 +122,10 @@ class DesignSettings:
     minutes: float | None
     seed: int
     device: str
+    cycle: int = 1
 
     def __post_init__(self) -> None:
+        check_amounts(cycle=self.cycle)
         check_amounts(count=self.count, photons=self.photons, zoom=self.zoom, minutes=self.minutes)
         check_seed(self.seed)
         if self.model is not None and self.images is not None:

@@ -7,6 +7,7 @@ import torch
 
 from codedlight.core.arrays import Sliceable
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.errors import InputError
 from codedlight.core.limits import refuse_memory
 from codedlight.singlepixel.physics.detector import detect, scale_to_photons
@@ -48,19 +49,20 @@ def simulate(
         raise InputError("an image has negative values, which no light gives. Clip it at zero.")
     else:
         table = setup.readings.replace(unit="photons", noise=None)
-    model, generator = ForwardModel.from_setup(setup), torch.Generator().manual_seed(seed)
+    leading, generator = truth.shape[:-2], torch.Generator().manual_seed(seed)
+    setup = setup.with_leading_axes(len(leading)).replace(readings=table, origin="simulated")
     frames = torch.from_numpy(truth).view(-1, *setup.image.shape)
-    readings = []
-    for batch in frames.split(
-        max(1, BATCH_VALUES // max(truth.shape[-2] * truth.shape[-1], model.count))
-    ):
-        if photons is not None:
-            batch.copy_(scale_to_photons(model, batch, photons))
-        light = model.exposures(batch).double()
-        readings.append(detect(light, table, generator, noise=photons is not None).float())
-    data = torch.cat(readings).numpy().reshape(*truth.shape[:-2], setup.reading_count)
-    setup = setup.with_leading_axes(truth.ndim - 2).replace(readings=table, origin="simulated")
-    return Capture(setup, data, truth)
+    sets = set_numbers(setup.axes.named(len(leading)), leading, setup.cycle).ravel()
+    data = torch.empty(len(frames), setup.reading_count)
+    step = max(1, BATCH_VALUES // max(prod(setup.image.shape), setup.pattern_count))
+    for number in np.unique(sets).tolist():
+        model = ForwardModel.from_setup(setup.of_set(number))
+        for batch in torch.from_numpy(np.flatnonzero(sets == number)).split(step):
+            if photons is not None:
+                frames[batch] = scale_to_photons(model, frames[batch], photons)
+            light = model.exposures(frames[batch]).double()
+            data[batch] = detect(light, table, generator, noise=photons is not None).float()
+    return Capture(setup, data.numpy().reshape(*leading, setup.reading_count), truth)
 
 
 def demo() -> Capture[SinglePixelSetup]:

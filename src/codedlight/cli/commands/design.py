@@ -15,6 +15,12 @@ def command(
     setup: SetupArgument,
     count: Annotated[int, typer.Option(metavar="N", help="How many patterns. A pair is one.")],
     out: OutFolder,
+    cycle: Annotated[
+        int,
+        typer.Option(
+            metavar="SETS", help="Make so many sets of N, for a movie's frames to take in turn."
+        ),
+    ] = 1,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="Design for this shipped model or file.")
     ] = None,
@@ -72,6 +78,7 @@ def command(
             designed = design(
                 instrument,
                 count=count,
+                cycle=cycle,
                 model=model,
                 images=images,
                 method=method,

@@ -27,6 +27,14 @@ def command(
     model: Annotated[str | None, typer.Option(help="A shipped model's name, or a file.")] = None,
     quality: Quality = "best",
     count: Annotated[int | None, typer.Option(help="Use only the first N patterns.")] = None,
+    neighbours: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Let at most N time points or planes on either side inform an image. "
+            "Default: as many as help if patterns cycle, and otherwise none.",
+        ),
+    ] = None,
     region: Annotated[
         str | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Only this part, in pixels.")
     ] = None,
@@ -54,10 +62,8 @@ def command(
     from codedlight.cli.reconstructing import reconstruct_all
     from codedlight.core.settings import Settings
 
-    box = _region(region)
-    settings = Settings(
-        method, model, quality, count, box, refocus, unwrap, intervals, device, scheduler, calibrate
-    )
+    image = method, model, quality, count, _region(region), refocus, unwrap, intervals
+    settings = Settings(*image, device, scheduler, calibrate, neighbours)
     raise typer.Exit(reconstruct_all(captures, out, report, settings, calibration, overwrite))
 
 

@@ -100,6 +100,8 @@ def pattern_matrix(
     That is the stored pattern for differences, its positive part in single mode, and the pattern
     less its complement for pairs. Phase-stepped fringes are raised by ½ instead of being clipped.
     """
+    if setup.cycle > 1:
+        raise ValueError("each set has a matrix of its own: take setup.of_set or setup.whole_cycle")
     check_patterns(setup)
     count, shape, mode = setup.pattern_count, setup.pattern_shape, setup.readings.mode
     table = setup.patterns

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from codedlight.core.arrays import ValuesT
+from codedlight.core.arrays import Array, ValuesT
 from codedlight.core.errors import InputError
 from codedlight.core.saturation import FULL_SCALES
 from codedlight.core.schema import Setup, Table, within
@@ -218,6 +219,12 @@ class SinglePixelSetup(Setup):
                 "fringes were paired or subtracted, remove steps instead."
             )
         self.patterns.check_against((rows, columns))
+        per_frame = self.patterns.per_frame
+        if per_frame and self.has_patterns and self.cycle_count % per_frame:
+            raise ValueError(
+                f"[patterns] per_frame = {per_frame} does not divide the {self.cycle_count} "
+                "patterns into whole sets. Correct it, or give their total as count."
+            )
         return self
 
     @property
@@ -232,6 +239,7 @@ class SinglePixelSetup(Setup):
         shown = "no patterns yet"
         if self.has_patterns:
             shown = f"{self.pattern_count} patterns of {rows} × {columns}, at zoom {self.zoom}"
+            shown = f"{self.cycle} sets of {shown}" if self.cycle > 1 else shown
         return f"{shown}, for an image of {height} × {width}"
 
     @property
@@ -252,8 +260,8 @@ class SinglePixelSetup(Setup):
         return self.patterns.array is not None or self.patterns.family is not None
 
     @property
-    def pattern_count(self) -> int:
-        """How many patterns make one image. A pair counts once."""
+    def cycle_count(self) -> int:
+        """How many patterns there are in all the sets together. A pair counts once."""
         if not self.has_patterns:
             raise InputError(
                 "the setup has no patterns. Give [patterns] a file or a family, "
@@ -265,12 +273,45 @@ class SinglePixelSetup(Setup):
         return self.patterns.offered(self.pattern_shape) if numbers is None else len(numbers)
 
     @property
+    def pattern_count(self) -> int:
+        """How many patterns make one image. A pair counts once."""
+        return min(self.cycle_count, self.patterns.per_frame or self.cycle_count)
+
+    @property
+    def cycle(self) -> int:
+        return self.cycle_count // self.pattern_count if self.has_patterns else 1
+
+    @property
+    def whole_cycle(self) -> Self:
+        """The same instrument showing all its sets for each image."""
+        if self.patterns.per_frame is None:
+            return self
+        return self.replace(patterns=self.patterns.replace(per_frame=None))
+
+    def of_set(self, number: int) -> Self:
+        if self.cycle == 1:
+            return self
+        return self._showing(self._sets[number % self.cycle], per_frame=None)
+
+    @property
+    def _sets(self) -> Array:
+        """Each pattern's number in its source, (cycle, per frame)."""
+        numbers, total = self.patterns.numbers, self.cycle_count
+        return (np.arange(total) if numbers is None else numbers[:total]).reshape(self.cycle, -1)
+
+    def _showing(self, numbers: Array, per_frame: int | None) -> Self:
+        table = self.patterns
+        selected = table.selected or (self.cycle_count if table.order in SELECTING_ORDERS else None)
+        keys = {"indices": None, "count": None, "selected": selected, "per_frame": per_frame}
+        return self.replace(patterns=table.replace(index_array=numbers.ravel(), **keys))
+
+    @property
     def reading_count(self) -> int:
         """How many readings make one image."""
         return self.pattern_count * self.readings.per_pattern
 
     def first(self, count: int | None) -> Self:
-        """The same instrument showing only its first ``count`` patterns."""
+        """The same instrument showing only the first ``count`` patterns of each set."""
         if count is None:
             return self
         if not 1 <= count <= self.pattern_count:
@@ -278,10 +319,12 @@ class SinglePixelSetup(Setup):
                 f"count {count} is not possible: there are {self.pattern_count} patterns. "
                 f"Give a number from 1 to {self.pattern_count}."
             )
+        if self.cycle > 1:
+            return self._showing(self._sets[:, :count], per_frame=count)
         table = self.patterns
         if table.order in SELECTING_ORDERS and not table.selected:
             table = table.replace(selected=self.pattern_count)
-        return self.replace(patterns=table.replace(count=count))
+        return self.replace(patterns=table.replace(count=count, per_frame=None))
 
     def leading_shape(self, data_shape: tuple[int, ...]) -> tuple[int, ...]:
         """The axes before (readings,)."""

@@ -1,11 +1,12 @@
 """The [patterns] table: which patterns the mirrors showed, and in what sequence.
 
 A source, which is a stored stack or a family in its ``order``, offers a numbered list of patterns.
-Three keys act on that list, one after the other:
+Four keys act on that list, one after the other:
 
     transposed   each pattern's values fill the mirrors column by column
     indices      the patterns with these numbers are shown, in this sequence
     count        only the first so many of those are shown
+    per_frame    those are cut into sets of so many, which a series' frames take in turn
 """
 
 from typing import Any, Literal, Self
@@ -88,6 +89,8 @@ class Patterns(Table):
     """From the file that ``indices`` names."""
     count: PositiveInt | None = None
     """How many were shown, from the first. Without it, all of them."""
+    per_frame: PositiveInt | None = None
+    """How many make one image, if they are shown as several sets in turn."""
     selected: PositiveInt | None = None
     """The size of the set that one of ``SELECTING_ORDERS`` chose. Without it, ``count``."""
     seed: int | None = Field(None, ge=0)
