@@ -1,27 +1,9 @@
-"""Fluorescent specimens drawn in code: float32, with a black background and a peak near 1."""
+"""Still fields of spheres and of nuclei."""
 
 import numpy as np
 
 from codedlight.core.arrays import Array
-
-PLACING_TRIES = 50
-"""After so many tries to find it room, an object is allowed to overlap the others."""
-
-
-def _place(
-    rng: np.random.Generator, shape: tuple[int, ...], count: int, margin: float, spacing: float
-) -> Array:
-    """Uniform centres (count, axes), ``margin`` inside the field's edge and ``spacing`` apart."""
-    sides = np.array(shape, float)
-    inset = np.minimum(margin, sides / 2)
-    centres = np.empty((0, len(shape)))
-    for _ in range(count):
-        for _ in range(PLACING_TRIES):
-            centre = rng.uniform(inset, sides - inset) - 0.5
-            if (np.linalg.norm(centres - centre, axis=1) >= spacing).all():
-                break
-        centres = np.vstack([centres, centre])
-    return centres
+from codedlight.core.wandering import scattered
 
 
 def microspheres(
@@ -56,7 +38,7 @@ def microspheres(
     images = np.zeros((frames, *shape), np.float32)
     y, x = np.ogrid[: shape[0], : shape[1]]
     for image in images:
-        for row, column in _place(rng, shape, spheres, radius, diameter_px):
+        for row, column in scattered(rng, shape, spheres, radius, diameter_px):
             image += np.sqrt(np.maximum(1 - ((y - row) ** 2 + (x - column) ** 2) / radius**2, 0))
     return images
 
@@ -105,7 +87,7 @@ def nuclei(
     images = np.zeros((frames, *shape), np.float32)
     for image in images:
         count = max(1, round(rng.uniform(0.15, 0.3) * image.size / diameter_px**2))
-        for centre in _place(rng, shape, count, 0, 1.25 * diameter_px):
+        for centre in scattered(rng, shape, count, 0, 1.25 * diameter_px):
             window = tuple(
                 slice(max(0, int(middle) - reach), min(side, int(middle) + reach + 1))
                 for middle, side in zip(centre, shape, strict=True)
