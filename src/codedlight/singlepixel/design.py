@@ -5,6 +5,7 @@ Method "ordered" is ``learned.patterns``, for a model's prior, some images' or a
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from codedlight.core.progress import Progress
 from codedlight.core.settings import DesignSettings, one_of
 from codedlight.learning.loop import Budget, fit
 from codedlight.learning.model import load_model
+from codedlight.singlepixel.learned.cycles import design_cycle
 from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.learned.paper import PATTERN_RATES, PatternTask, merge_evenly
 from codedlight.singlepixel.learned.patterns import design_patterns
@@ -45,6 +47,8 @@ def design(
         raise InputError("mirrors are on or off, so only LEDs can be weighted. Leave that out.")
     zoom = stated_zoom(setup, settings.zoom)
     check_design(setup, zoom)
+    if method == "paper" and settings.cycle > 1:
+        raise InputError("the paper's patterns are one set. Leave out method or cycle.")
     if method == "paper":
         return with_patterns(setup, _learned_patterns(setup, settings, zoom or 1, progress))
     source: Prior | SinglePixelModel = Prior()
@@ -52,8 +56,9 @@ def design(
         source = SinglePixelModel.from_model(load_model(settings.model))
     elif settings.images is not None:
         source = split_images(settings.images).prior(setup.image.shape)
-    patterns = ordered_patterns(setup, source, settings.count, settings.photons, zoom, progress)
-    return with_patterns(setup, patterns)
+    count, cycle = settings.count, settings.cycle
+    patterns = ordered_patterns(setup, source, count, settings.photons, zoom, progress, cycle)
+    return with_patterns(setup, patterns, count if cycle > 1 else None)
 
 
 def stated_zoom(setup: SinglePixelSetup, zoom: int | None) -> int | None:
@@ -70,10 +75,10 @@ def stated_zoom(setup: SinglePixelSetup, zoom: int | None) -> int | None:
     return zoom
 
 
-def with_patterns(setup: SinglePixelSetup, patterns: Tensor) -> SinglePixelSetup:
+def with_patterns(setup: SinglePixelSetup, patterns: Tensor, per_frame: int | None = None) -> SinglePixelSetup:
     """The same instrument showing ``patterns``, without the old readings and truth."""
     return setup.replace(
-        patterns=Patterns(array=patterns.to(torch.int8).cpu().numpy()),
+        patterns=Patterns(array=patterns.to(torch.int8).cpu().numpy(), per_frame=per_frame),
         readings=setup.readings.replace(file=None, variable=None),
         truth=None,
         origin=None,
@@ -87,14 +92,21 @@ def ordered_patterns(
     photons: float | None,
     zoom: int | None,
     progress: Progress,
+    cycle: int = 1,
 ) -> Tensor:
-    """Patterns (count, y, x) for a prior or a model. With no ``zoom``, one is chosen to suit."""
+    """Patterns (cycle × count, y, x) for a prior or a model. With no ``zoom``, one is chosen."""
     if isinstance(source, SinglePixelModel) and source.architecture != "unrolled":
+        if cycle > 1:
+            raise InputError(
+                "this model serves only its own set of patterns. Leave out cycle, or design for "
+                "another model, such as 'cells'."
+            )
         return _own_patterns(setup, source, count, zoom)
-    working = _working_zoom(setup.image.shape, count, zoom or 1)
+    # A cycle measures the coarse structure again in each set.
+    working = _working_zoom(setup.image.shape, count * (cycle + 1) // 2, zoom or 1)
     height, width = setup.image.shape
     zoom = zoom or math.gcd(working, height, width)
-    _check_count(setup, count, zoom, MOST_VALUES)
+    _check_count(setup, cycle * count, zoom, MOST_VALUES)
     prior, prefix = source, None
     if isinstance(source, SinglePixelModel):
         prior, photons = source.prior, photons or source.photons
@@ -105,14 +117,14 @@ def ordered_patterns(
         if source.design and same_field and suited and source.zoom % working == 0:
             prefix = unmerge(source.patterns(), source.zoom // working)
     assert isinstance(prior, Prior)
-    patterns = design_patterns(
+    make = partial(design_cycle, cycle=cycle) if cycle > 1 else partial(design_patterns, prefix=prefix)
+    patterns = make(
         prior,
         (math.ceil(height / working), math.ceil(width / working)),
         working,
         count,
-        photons or USUAL_PHOTONS,
+        photons=photons or USUAL_PHOTONS,
         has_sums=setup.readings.mode == "pairs",
-        prefix=prefix,
         progress=progress,
     )
     return unmerge(patterns, working // zoom)[:, : height // zoom, : width // zoom]

@@ -11,6 +11,7 @@ functions. In dim light it measures coarse structure again before turning to fin
 import heapq
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -48,8 +49,7 @@ def design_patterns(
     Patterns given as ``prefix`` are kept, and continued if there are too few.
     """
     pixels = shape[0] * shape[1]
-    covariance = prior.on_grid(shape, zoom, torch.device("cpu"))
-    problem = _DesignProblem(covariance, shape, pixels**2 / photons)
+    problem = DesignProblem.of(prior, shape, zoom, photons)
     lead = torch.ones(0 if has_sums else 1, *shape, dtype=torch.int8)
     wanted = count - len(lead)
     if prefix is None:
@@ -88,7 +88,7 @@ def refine(
     return min(torch.where(grey >= 0, 1.0, -1.0), patterns.float(), key=lambda p: float(error(p)))
 
 
-class _DesignProblem:
+class DesignProblem:
     """Gaussian estimation of an image whose mean is known, from readings of variance ``noise``."""
 
     def __init__(self, covariance: Covariance, shape: tuple[int, int], noise: float) -> None:
@@ -96,14 +96,25 @@ class _DesignProblem:
         flat = torch.ones(shape)
         self.total = covariance.variance * flat.numel() - covariance(flat).mean()
 
-    def explained(self, patterns: Tensor) -> Tensor:
-        """For each pattern, the image (y, x) whose variance it removes after the earlier ones."""
+    @classmethod
+    def of(cls, prior: Prior, shape: tuple[int, int], zoom: int, photons: float) -> Self:
+        """For patterns of ``shape``, whose pairs collect ``photons`` each."""
+        covariance = prior.on_grid(shape, zoom, torch.device("cpu"))
+        return cls(covariance, shape, (shape[0] * shape[1]) ** 2 / photons)
+
+    def covariances(self, patterns: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the noisy readings with each other (count, count), and with the pixels."""
         balanced = patterns - patterns.mean((1, 2), keepdim=True)
         spread = self.covariance(balanced)
         spread = (spread - spread.mean((1, 2), keepdim=True)).flatten(1)
         gram = (balanced.flatten(1) @ spread.T).double()
         diagonal = self.noise + 1e-5 * gram.detach().diagonal().max()
-        factor: Tensor = torch.linalg.cholesky(gram + diagonal * torch.eye(len(gram))).float()
+        return gram + diagonal * torch.eye(len(gram)), spread
+
+    def explained(self, patterns: Tensor) -> Tensor:
+        """For each pattern, the image (y, x) whose variance it removes after the earlier ones."""
+        gram, spread = self.covariances(patterns)
+        factor: Tensor = torch.linalg.cholesky(gram).float()
         parts: Tensor = torch.linalg.solve_triangular(factor, spread, upper=False)
         return parts.reshape(patterns.shape)
 

@@ -1,0 +1,67 @@
+"""Sets of ±1 patterns that each give an image alone, and that complete each other in turn.
+
+    minimise  Σ over windows  weight · mean of  log trace(C − C Aᵀ (A C Aᵀ + σ² I)⁻¹ A C)
+
+This is the error that ``patterns`` minimises, where A holds a window of consecutive sets: one set
+for a specimen that changes at once, three for one that moves, and all for one that keeps still.
+The search starts from Walsh functions, of which every set has the coarsest and a share of the rest.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from codedlight.core.progress import Progress, silent
+from codedlight.singlepixel.learned.patterns import REFINED_VALUES, DesignProblem, refine
+from codedlight.singlepixel.learned.prior import Prior
+
+COMMON_SHARE = 0.3
+"""So much of each set starts out the same in all of them."""
+WINDOW_WEIGHTS = {1: 2.0, 3: 1.0, None: 1.0}
+"""For windows of so many sets. None is the whole cycle."""
+MOST_REFINED = 1600
+"""Refining so many patterns together takes about a minute. More stay Walsh functions."""
+
+
+def design_cycle(
+    prior: Prior,
+    shape: tuple[int, int],
+    zoom: int,
+    count: int,
+    cycle: int,
+    photons: float,
+    *,
+    has_sums: bool = True,
+    progress: Progress = silent,
+) -> Tensor:
+    """int8 patterns (``cycle`` × ``count``, y, x), set after set, for pairs of ``photons`` each.
+
+    Unless it ``has_sums`` of pairs to tell the mean, each set's first pattern is all on.
+    """
+    problem = DesignProblem.of(prior, shape, zoom, photons)
+    lead = torch.ones(cycle, 0 if has_sums else 1, *shape, dtype=torch.int8)
+    wanted = count - lead.shape[1]
+    common = problem.walsh(int(COMMON_SHARE * wanted), torch.zeros(0, *shape))
+    rest = problem.walsh(cycle * (wanted - len(common)), common.float())
+    dealt = rest.view(wanted - len(common), cycle, *shape).transpose(0, 1)
+    sets = torch.cat([common.expand(cycle, -1, -1, -1), dealt], 1)
+    if 0 < cycle * wanted <= MOST_REFINED and sets.numel() <= REFINED_VALUES:
+        sets = refine(sets, partial(_error, problem), progress=progress).to(torch.int8)
+    return torch.cat([lead, sets], 1).flatten(0, 1)
+
+
+def _error(problem: DesignProblem, sets: Tensor) -> Tensor:
+    """The weighted logarithm of the variance that windows of ``sets`` (sets, count, y, x) leave."""
+    cycle, count = sets.shape[:2]
+    gram, spread = problem.covariances(sets.flatten(0, 1))
+    removed, error = (spread @ spread.T).double(), sets.new_zeros(())
+    for length, weight in WINDOW_WEIGHTS.items():
+        length = min(length or cycle, cycle)
+        starts = count * torch.arange(1 if length == cycle else cycle)
+        rows = (starts[:, None] + torch.arange(length * count)) % (cycle * count)
+        window = rows[:, :, None], rows[:, None]
+        explained = (torch.linalg.inv(gram[window]) * removed[window]).sum((1, 2))
+        remaining = (problem.total - explained).clamp(min=1e-6 * problem.total)
+        error = error + weight * remaining.log().mean()
+    return error
