@@ -11,6 +11,7 @@ from codedlight.core.schema import Setup
 from codedlight.io import PathLike
 
 AXIS_WORDS = {"t": "time points", "z": "focal planes", "c": "channels", "p": "positions"}
+AXIS_WORDS["h"] = "arrival-time bins"
 
 
 def check(source: Capture[Any] | Setup | PathLike, *, progress: Progress = silent) -> Findings:

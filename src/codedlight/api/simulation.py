@@ -34,7 +34,8 @@ def simulate(
         frames are summed into the setup's patterns.
     photons : float, optional
         What a pattern pair collects, or for FPM what a camera pixel collects from one LED with no
-        specimen. Without it there is no noise.
+        specimen. A spectrum's channels and arrival-time bins share a pair's photons. Without it
+        there is no noise.
     seed : int
         Of the noise.
 

@@ -70,7 +70,7 @@ class Capture(Generic[SetupT_co]):
     def __post_init__(self) -> None:
         if self.has_data:
             with blaming(self.source):
-                self.setup.axes.named(len(self.leading_shape))
+                self.setup.check_leading(self.leading_shape)
 
     def __repr__(self) -> str:
         return f"<Capture {self.name!r}: {self.setup.summary}; {self._data_summary}>"

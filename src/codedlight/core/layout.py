@@ -1,17 +1,23 @@
-"""How a result's axes map onto OME's: positions, then time, depth and channels, then (y, x)."""
+"""How a result's axes map onto OME's: positions, then time, depth and channels, then (y, x).
+
+OME has no axis for arrival times. As is usual, they are stored within the time axis.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.schema import Axes
 
+LATER_KEYS = ("emission_nm", "labels", "bin_ns", "period_ns")
+
 
 @dataclass(frozen=True)
 class Layout:
-    """A result's shape (..., y, x), with a name from t, z, c and p for each leading axis.
+    """A result's shape (..., y, x), with a name from t, z, c, h and p for each leading axis.
 
     A complex image is stored as two channels for each colour: amplitude, then phase.
     """
@@ -24,16 +30,36 @@ class Layout:
     z_step_um: float | None = None
     colours: tuple[str, ...] = ()
     """A name for each index of the c axis, such as "630 nm"."""
+    emission_nm: tuple[float, ...] = ()
+    """The wavelength of each channel of a spectrum."""
+    labels: tuple[str, ...] = ()
+    """A name for each channel that is no wavelength, such as a dye's."""
+    bin_ns: float | None = None
+    period_ns: float | None = None
 
     def __post_init__(self) -> None:
-        if len(set(self.axes) & set("tzcp")) != len(self.shape) - 2 or len(self.shape) < 2:
+        if len(set(self.axes) & set("tzcph")) != len(self.shape) - 2 or len(self.shape) < 2:
             raise ValueError(f"{self.axes} does not name the leading axes of {self.shape}")
 
     @classmethod
     def of(cls, axes: Axes, shape: tuple[int, ...], pixel_um: float | None) -> "Layout":
         """That of real images (..., y, x), whose leading axes are a capture's."""
-        names = axes.named(len(shape) - 2)
-        return cls(shape, names, False, pixel_um, axes.interval_s, axes.z_step_um)
+        names = tuple(axes.lengths(shape[:-2]))
+        keys: dict[str, Any] = {"emission_nm": axes.wavelengths_nm or ()} if "c" in names else {}
+        keys |= {"bin_ns": axes.bin_ns, "period_ns": axes.period_ns} if "h" in names else {}
+        return cls(shape, names, False, pixel_um, axes.interval_s, axes.z_step_um, **keys)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Layout":
+        """The layout that a result stored."""
+        keys: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in record.items()
+        }
+        return cls(**keys)
+
+    def record(self) -> dict[str, Any]:
+        """Plain values for a result. Those that the first releases lack are left out if empty."""
+        return {key: value for key, value in vars(self).items() if value or key not in LATER_KEYS}
 
     @property
     def series_shape(self) -> tuple[int, ...]:
@@ -42,8 +68,8 @@ class Layout:
 
     @property
     def wavelengths_nm(self) -> tuple[float, ...]:
-        """The wavelength of each of the ``colours``."""
-        return tuple(float(name.removesuffix(" nm")) for name in self.colours)
+        """The wavelength of each of the ``colours``, or of each channel of a spectrum."""
+        return self.emission_nm or tuple(float(name.removesuffix(" nm")) for name in self.colours)
 
     def length(self, axis: str) -> int:
         """The image's length along a leading axis, or 1 if it has none of that name."""
@@ -53,7 +79,13 @@ class Layout:
     def channel_names(self) -> list[str]:
         """The name of each stored channel."""
         count = self.length("c")
-        colours = self.colours or [f"channel {number}" for number in range(count)]
+        spectrum = [f"{nm:g} nm" for nm in self.emission_nm]
+        colours = (
+            self.colours
+            or self.labels
+            or spectrum
+            or [f"channel {number}" for number in range(count)]
+        )
         if not self.is_complex:
             return list(colours) if "c" in self.axes else ["intensity"]
         parts = ("amplitude", "phase")
@@ -61,14 +93,16 @@ class Layout:
 
     @property
     def stored_axes(self) -> str:
-        """The stored leading axes: the image's own, with p first and c last if it was added."""
+        """The stored leading axes: the image's own, with p first, h after t, an added c last."""
         added = "c" if self.is_complex and "c" not in self.axes else ""
-        return "p" + "".join(self.axes).replace("p", "") + added
+        own = "p" + "".join(axis for axis in self.axes if axis not in "ph") + added
+        outer = "t" if "t" in own else "p"
+        return own.replace(outer, outer + "h") if "h" in self.axes else own
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of the stored planes. It always begins with the positions."""
-        lengths = {axis: self.length(axis) for axis in "ptz"} | {"c": len(self.channel_names)}
+        lengths = {axis: self.length(axis) for axis in "ptzh"} | {"c": len(self.channel_names)}
         return (*(int(lengths[axis]) for axis in self.stored_axes), *map(int, self.shape[-2:]))
 
     @property

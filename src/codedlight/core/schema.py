@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 """The newest capture format that this release reads, and the one that it writes."""
-FILE_KEYS = ("file", "dark", "flat", "indices")
+FILE_KEYS = ("file", "dark", "flat", "indices", "response")
 """The keys that can name a file, in any table."""
 
 
@@ -136,6 +136,57 @@ class Axes(Table):
             raise ValueError("an axis is named twice. Name each leading axis once.")
         return names
 
+    @model_validator(mode="after")
+    def _keys_have_their_axes(self) -> Self:
+        for key, name in (("wavelengths_nm", "c"), ("bin_ns", "h"), ("period_ns", "h")):
+            if getattr(self, key) is not None and name not in self.names:
+                raise ValueError(f'{key} describes the axis {name}. Add "{name}" to names.')
+        if self.wavelengths_nm == ():
+            raise ValueError("wavelengths_nm is empty. Give one for each channel.")
+        for wavelength in self.wavelengths_nm or ():
+            within("wavelengths_nm", wavelength, 10, 1e6, "Give nanometres, such as 520.")
+        for key, usual in (("bin_ns", 0.39), ("period_ns", 12.5)):
+            if value := getattr(self, key):
+                within(key, value, 1e-4, 1e9, f"Give it in nanoseconds, such as {usual}.")
+        return self
+
+    @property
+    def joint(self) -> tuple[AxisName, ...]:
+        """The axes that divide one exposure's photons: a spectrum's channels, and the bins."""
+        known = ("c", "h") if self.wavelengths_nm else ("h",)
+        return tuple(name for name in self.names if name in known)
+
+    def lengths(self, leading: tuple[int, ...]) -> dict[str, int]:
+        """The length of each of these leading axes, by name. They must be as the keys describe."""
+        lengths: dict[str, int] = dict(zip(self.named(len(leading)), leading, strict=True))
+        channels, bins = lengths.get("c"), lengths.get("h")
+        if channels and self.wavelengths_nm and channels != len(self.wavelengths_nm):
+            raise InputError(
+                f"there are {channels} channels, but {len(self.wavelengths_nm)} values in [axes] "
+                "wavelengths_nm. Give one for each channel, and check the order of names."
+            )
+        if bins and self.bin_ns is None:
+            raise InputError("[axes] bin_ns is missing. Add the width of one arrival-time bin.")
+        # The last bin may be cut short by the next pulse.
+        if bins and self.bin_ns and self.period_ns and (bins - 1) * self.bin_ns >= self.period_ns:
+            raise InputError(
+                f"{bins} bins of {self.bin_ns:g} ns last longer than [axes] period_ns = "
+                f"{self.period_ns:g}. Correct one of them, and check the order of names."
+            )
+        return lengths
+
+    def bin_share(self, bins: int) -> float:
+        """The part of the laser's period that one bin lasts. With no period, the bins fill it."""
+        return self.bin_ns / self.period_ns if self.bin_ns and self.period_ns else 1 / bins
+
+    def require_joint(self, count: int) -> None:
+        """Refuse data whose ``count`` leading axes lack the channels or bins that are described."""
+        for name in set(self.joint) - set(self.named(count)):
+            raise InputError(
+                f"[axes] names = {list(self.names)}, but the data have {count} leading axes, and "
+                f"so no {name}. Give data with every named axis, or correct [axes]."
+            )
+
     def named(self, count: int) -> tuple[AxisName, ...]:
         """The names of ``count`` leading axes. One time point of a series has lost the first."""
         if count <= len(self.names):
@@ -200,9 +251,25 @@ class Setup(Table):
 
     def with_leading_axes(self, count: int) -> Self:
         """The setup, with names for ``count`` leading axes where its own do not fit them."""
-        if count == len(self.axes.names) or count < 2:
+        names, extra = self.axes.names, count - len(self.axes.names)
+        if self.axes.joint:
+            self.axes.require_joint(min(count, len(names)))
+            unused = [name for name in "tzp" if name not in names][: max(extra, 0)]
+            added = sorted(unused, key="ptz".index)
+            return self.replace(axes=self.axes.replace(names=(*added, *names)[-count:]))
+        if not extra or count < 2:
             return self
         return self.replace(axes=Axes(names=("p", "t", "z")[-count:]))
+
+    def check_leading(self, leading: tuple[int, ...]) -> None:
+        """Refuse leading axes that are not as the setup describes them.
+
+        Parameters
+        ----------
+        leading : tuple of int
+            Their lengths.
+        """
+        self.axes.lengths(leading)
 
     def record(self) -> dict[str, Any]:
         """Plain values to store in a result, which others will see.

@@ -86,6 +86,7 @@ class CaptureFiles(ABC, Generic[SetupT]):
             return Capture(setup, NoData(source), source=source, files=files)
         with blaming(source):
             setup, data = _with_named_axes(*self.read_data(description, setup))
+            setup.axes.require_joint(len(setup.leading_shape(data.shape)))
             setup, truth = self._with_stated_steps(description, setup, data), None
             if setup.truth is not None:
                 path = locate(description.folder, setup.truth.file)
@@ -123,13 +124,14 @@ def _with_named_axes(setup: SetupT, data: LazyArray) -> tuple[SetupT, LazyArray]
     count, axes = len(setup.leading_shape(data.shape)), setup.axes
     letters = data.axes[:count].lower()
     taken_names = "c" * (setup.channels > 1)
-    if not count or len(set(letters) & set("tzcp") - set(taken_names)) < count:
+    if not count or len(set(letters) & set("tzcph") - set(taken_names)) < count:
         return setup, data
     if set(letters) == set(axes.names):
         order = [letters.index(name) for name in axes.names]
         return setup, Transposed(data, [*order, *range(count, data.ndim)])
     # A setup with an interval and no z step has called its lone axis time.
     says_time = count == 1 and axes.interval_s and not axes.z_step_um
-    if set(letters) < set(axes.names) or not (axes.names or says_time):
+    is_part = set(axes.joint) <= set(letters) < set(axes.names)
+    if is_part or not (axes.names or says_time):
         return setup.replace(axes=axes.replace(names=tuple(letters))), data
     return setup, data

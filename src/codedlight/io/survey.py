@@ -32,7 +32,7 @@ class Key(NamedTuple):
 
 
 AXES = [
-    Key("names", ["t", "z"], "the data's leading axes, from t, z, c and p"),
+    Key("names", ["t", "z"], "the data's leading axes, from t, z, c, h and p"),
     Key("interval_s", 0.5, "between time points"),
     Key("z_step_um", 1.0, "between focal planes"),
 ]

@@ -155,7 +155,7 @@ def result_layers(origin: Origin) -> list[LayerData]:
 
         return image_layer(origin, part, shape, plane, grid, **look)
 
-    layers, tints = [], colours(layout.wavelengths_nm)
+    layers, tints = [], colours(layout.wavelengths_nm if layout.colours else ())
     for own, prefix in ((result.interval, "interval of "), (result, "")):
         if own is None:
             continue

@@ -10,7 +10,7 @@ from codedlight.core.capture import Capture
 from codedlight.core.cycle import set_numbers
 from codedlight.core.errors import InputError
 from codedlight.core.limits import refuse_memory
-from codedlight.singlepixel.physics.detector import detect, scale_to_photons
+from codedlight.singlepixel.physics.detector import detect, detect_bins, photon_scale
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.specimens import nuclei
@@ -27,8 +27,9 @@ def simulate(
 ) -> Capture[SinglePixelSetup]:
     """The readings of ``images`` (..., y, x), with those images in the same units as truth.
 
-    Each frame is scaled so that the mean pattern pair collects ``photons``. Without ``photons``
-    the images keep their own units and the detector is perfect.
+    Each frame is scaled so that the mean pattern pair collects ``photons``. A spectrum's channels
+    and the arrival-time bins share them, and so keep their relative brightness. Without
+    ``photons`` the images keep their own units and the detector is perfect.
     """
     truth = np.array(images[...], np.float32)
     if truth.shape[-2:] != setup.image.shape:
@@ -51,17 +52,33 @@ def simulate(
         table = setup.readings.replace(unit="photons", noise=None)
     leading, generator = truth.shape[:-2], torch.Generator().manual_seed(seed)
     setup = setup.with_leading_axes(len(leading)).replace(readings=table, origin="simulated")
-    frames = torch.from_numpy(truth).view(-1, *setup.image.shape)
-    sets = set_numbers(setup.axes.named(len(leading)), leading, setup.cycle).ravel()
+    setup.check_leading(leading)
+    frames, names = (
+        torch.from_numpy(truth).view(-1, *setup.image.shape),
+        setup.axes.named(len(leading)),
+    )
+    joint = [names.index(name) for name in sorted(setup.axes.joint)]
+    numbers = np.moveaxis(np.arange(len(frames)).reshape(leading), joint, range(-len(joint), 0))
+    together = numbers.reshape(-1, prod(leading[axis] for axis in joint))
+    sets = set_numbers(names, leading, setup.cycle).ravel()[together[:, 0]]
     data = torch.empty(len(frames), setup.reading_count)
-    step = max(1, BATCH_VALUES // max(prod(setup.image.shape), setup.pattern_count))
+    step = max(
+        1, BATCH_VALUES // max(prod(setup.image.shape), setup.pattern_count) // together.shape[1]
+    )
     for number in np.unique(sets).tolist():
         model = ForwardModel.from_setup(setup.of_set(number))
-        for batch in torch.from_numpy(np.flatnonzero(sets == number)).split(step):
+        for batch in torch.from_numpy(together[sets == number]).split(step):
             if photons is not None:
-                frames[batch] = scale_to_photons(model, frames[batch], photons)
-            light = model.exposures(frames[batch]).double()
-            data[batch] = detect(light, table, generator, noise=photons is not None).float()
+                frames[batch] *= photon_scale(model, frames[batch].sum(1, keepdim=True), photons)
+            light, noise = model.exposures(frames[batch]).double(), photons is not None
+            if "h" in names:
+                bins = leading[names.index("h")]
+                light, share = light.unflatten(1, (-1, bins)), setup.axes.bin_share(bins)
+                data[batch] = (
+                    detect_bins(light, table, share, generator, noise).flatten(1, 2).float()
+                )
+            else:
+                data[batch] = detect(light, table, generator, noise).float()
     return Capture(setup, data.numpy().reshape(*leading, setup.reading_count), truth)
 
 

@@ -9,6 +9,7 @@ from pydantic import (
     SerializationInfo,
     SerializerFunctionWrapHandler,
     ValidationError,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -86,6 +87,21 @@ class FpmSetup(Setup):
         if info.exclude_defaults and self.leds.virtual:
             keys.pop("leds", None)
         return keys
+
+    @field_validator("axes", mode="before")
+    @classmethod
+    def _a_camera_sorts_no_photons(cls, axes: Any) -> Any:
+        keys = axes if isinstance(axes, dict) else getattr(axes, "__dict__", {})
+        if keys.get("wavelengths_nm") is not None:
+            raise ValueError(
+                "wavelengths_nm is for a single-pixel spectrum. Give FPM's colours as [optics] "
+                "wavelength_nm."
+            )
+        names = keys.get("names")
+        has_bins = isinstance(names, list | tuple) and "h" in names
+        if has_bins or keys.get("bin_ns") or keys.get("period_ns"):
+            raise ValueError("FPM has no arrival times. Remove h, bin_ns and period_ns.")
+        return axes
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:

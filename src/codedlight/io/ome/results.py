@@ -101,7 +101,7 @@ def writing(
             file.truncate(layout.size_bytes)
         writer = Writer(file, offset, layout, dict(provenance or {}))
         yield writer
-    record = {"format": FORMAT, "layout": vars(layout), "provenance": writer.provenance}
+    record = {"format": FORMAT, "layout": layout.record(), "provenance": writer.provenance}
     record = json.loads(json.dumps(record, default=_for_json), parse_constant=lambda _: None)
     if zarr:
         zarr_format.convert(Raw(raw, 0, layout.stored_shape, "<f4"), scratch, layout, record)
@@ -161,9 +161,7 @@ def _read_record(path: Path) -> tuple[Layout, dict[str, Any]]:
         raise InputError("this is not a result of codedlight. Give one that it saved.")
     if record["format"] > FORMAT:
         raise InputError(f"this is result format {record['format']}. Upgrade codedlight.")
-    keys = record["layout"]
-    layout = Layout(**keys | {key: tuple(keys[key]) for key in ("shape", "axes", "colours")})
-    return layout, record["provenance"]
+    return Layout.from_record(record["layout"]), record["provenance"]
 
 
 def read_result(path: PathLike) -> StoredResult:

@@ -70,6 +70,10 @@ def ome_xml(layout: Layout, record: dict[str, Any]) -> str:
     }
     metadata: dict[str, Any] = {key: size for key, size in sizes.items() if size}
     metadata |= {f"{key}Unit": "s" if key == "TimeIncrement" else "µm" for key in metadata}
+    channels: dict[str, Any] = {"Name": layout.channel_names}
+    if layout.emission_nm:
+        channels |= {"EmissionWavelength": list(layout.emission_nm)}
+        channels |= {"EmissionWavelengthUnit": ["nm"] * len(layout.emission_nm)}
     xml = tifffile.OmeXml(Creator=f"codedlight {__version__}")
     for position in range(positions):
         annotation = {} if position else {"Description": json.dumps({RESULT_KEY: record})}
@@ -79,11 +83,22 @@ def ome_xml(layout: Layout, record: dict[str, Any]) -> str:
             (math.prod(shape[:-2]), 1, 1, shape[-2], shape[-1], 1),
             axes=layout.stored_axes[1:].upper() + "YX",
             Name=f"position {position}" if "p" in layout.axes else "image",
-            Channel={"Name": layout.channel_names},
+            Channel=channels,
             **metadata,
             **annotation,
         )
-    return xml.tostring(declaration=True)
+    return _with_bin_times(xml.tostring(declaration=True), layout)
+
+
+def _with_bin_times(xml: str, layout: Layout) -> str:
+    """tifffile only numbers the bins. FLIM software reads their times, in picoseconds."""
+    if layout.bin_ns is None:
+        return xml
+    last, step = layout.length("h") - 1, round(1000 * layout.bin_ns, 9)
+    # Readers count the bins from these numbers, and rounding must not add one.
+    end = step * last if step.is_integer() else step * (last - 1e-9)
+    times = f'TypeDescription="TCSPC" Unit="ps" Start="0" Step="{step!r}" End="{end!r}"'
+    return xml.replace(f'Type="lifetime" Start="0" End="{last}"', f'Type="lifetime" {times}')
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -1,7 +1,12 @@
-"""The OME-Zarr 0.5 form of a result: a pyramid, or one for each position."""
+"""The OME-Zarr 0.5 form of a result: a pyramid, or one for each position.
+
+It allows one axis beside time and space. That is c or h, or with both, the bins of each channel
+in turn.
+"""
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,7 +17,7 @@ from pydantic import BaseModel
 from codedlight.core.arrays import Array
 from codedlight.core.layout import Layout
 from codedlight.io.arrays.lazy import LazyArray, chunk_counts
-from codedlight.io.arrays.views import Stacked, Transposed, take
+from codedlight.io.arrays.views import Stacked, Transposed, Unflattened, moveaxis, take
 from codedlight.io.formats import containers
 from codedlight.io.formats.kinds import RESULT_KEY
 from codedlight.io.ome import tiff_format
@@ -29,7 +34,21 @@ OME_XML = "OME/METADATA.ome.xml"
 
 def _ome_order(layout: Layout) -> str:
     """The leading axes of one position, in the order that OME-Zarr demands."""
-    return "".join(axis for axis in "tcz" if axis in layout.stored_axes)
+    return "".join(axis for axis in "tchz" if axis in layout.stored_axes)
+
+
+def _dimensions(layout: Layout) -> str:
+    """Those axes as they are written."""
+    return _ome_order(layout).replace("ch", "c")
+
+
+def _channel_labels(layout: Layout) -> list[str]:
+    return _bin_labels(layout) if "ch" in _ome_order(layout) else layout.channel_names
+
+
+def _bin_labels(layout: Layout) -> list[str]:
+    times = [f"{at * (layout.bin_ns or 1):.4g} ns" for at in range(layout.length("h"))]
+    return [f"{name}, {time}" for name in layout.channel_names for time in times]
 
 
 def convert(stored: LazyArray, path: Path, layout: Layout, record: dict[str, Any]) -> None:
@@ -41,6 +60,9 @@ def convert(stored: LazyArray, path: Path, layout: Layout, record: dict[str, Any
 
     order = [layout.stored_axes.index(axis) for axis in _ome_order(layout)]
     stored = Transposed(stored, [0, *order, stored.ndim - 2, stored.ndim - 1])
+    if at := _ome_order(layout).find("ch") + 1:
+        pairs = np.ndindex(stored.shape[at : at + 2])
+        stored = moveaxis(Stacked([take(take(stored, at, c), at, h) for c, h in pairs]), 0, at)
     root = zarr.create_group(path, attributes={RESULT_KEY: record | {EVERY_CHUNK_KEY: True}})
     if "p" not in layout.axes:
         _write_image(take(stored, 0, 0), root, layout)
@@ -59,6 +81,12 @@ def _describe(group: Any, metadata: BaseModel) -> None:
 
 def _write_description(path: Path, layout: Layout, record: dict[str, Any]) -> None:
     """The OME-XML of the TIFF form, but with no pixels of its own, and in Zarr's order of axes."""
+    if "h" in layout.axes:  # This XML has no such axis, so the bins are its channels.
+        labels = _bin_labels(layout)
+        axes = ("p", *_dimensions(layout).replace("h", "c"))
+        lengths = [len(labels) if axis == "c" else layout.length(axis) for axis in axes]
+        keys: dict[str, Any] = {"labels": tuple(labels), "emission_nm": (), "bin_ns": None}
+        layout = replace(layout, shape=(*lengths, *layout.shape[-2:]), axes=axes, **keys)
     root = ElementTree.fromstring(tiff_format.ome_xml(layout, record))
     namespace = root.tag[1:].partition("}")[0]
     for element in root.iter():
@@ -82,7 +110,7 @@ def _write_image(image: LazyArray, group: Any, layout: Layout) -> None:
     """Fill a Zarr group with the pyramid of one position, each level made from the one before."""
     from zarr.codecs import BloscCodec
 
-    axes, shapes = _ome_order(layout), _pyramid(image.shape)
+    axes, shapes = _dimensions(layout), _pyramid(image.shape)
     # A long series of small frames would otherwise be as many tiny files.
     run = max(CHUNK**2 // (image.shape[-2] * image.shape[-1]), 1) if axes[:1] == "t" else 1
     leading_chunk = [min(run, image.shape[0]), 1, 1][: len(axes)]
@@ -98,7 +126,7 @@ def _write_image(image: LazyArray, group: Any, layout: Layout) -> None:
         )
         for level, shape in enumerate(shapes)
     ]
-    ranges = np.tile([np.inf, -np.inf], (len(layout.channel_names), 1))
+    ranges = np.tile([np.inf, -np.inf], (len(_channel_labels(layout)), 1))
     for place in np.ndindex(chunk_counts(image.shape[:-2], leading_chunk)):
         lead = [slice(at * n, (at + 1) * n) for at, n in zip(place, leading_chunk, strict=True)]
         channel = place[axes.index("c")] if "c" in axes else 0
@@ -133,14 +161,13 @@ def _metadata(layout: Layout, levels: int, ranges: Array) -> BaseModel:
     """The axes and levels of one image, and the range of values in each of its channels."""
     from yaozarrs import DimSpec, v05
 
-    steps = {"t": layout.interval_s, "c": None, "z": layout.z_step_um}
+    steps = {"t": layout.interval_s, "c": None, "h": layout.bin_ns, "z": layout.z_step_um}
     dims = []
-    for name in _ome_order(layout) + "yx":
-        step, unit = steps.get(name, layout.pixel_um), "second" if name == "t" else "micrometer"
-        factor = 2 if name in "yx" else 1
-        dims.append(
-            DimSpec(name=name, scale=step or 1, unit=unit if step else None, scale_factor=factor)
-        )
+    for name in _dimensions(layout) + "yx":
+        step = steps.get(name, layout.pixel_um)
+        unit = {"t": "second", "h": "nanosecond"}.get(name, "micrometer") if step else None
+        factor, kind = 2 if name in "yx" else 1, "lifetime" if name == "h" else None
+        dims.append(DimSpec(name=name, scale=step or 1, unit=unit, scale_factor=factor, type=kind))
     multiscale = v05.Multiscale.from_dims(dims, name="image", n_levels=levels)
     for level in multiscale.datasets:
         # A coarse pixel's centre lies among those of the fine ones that it averages.
@@ -153,7 +180,7 @@ def _metadata(layout: Layout, levels: int, ranges: Array) -> BaseModel:
             color="FFFFFF",
             window=v05.OmeroWindow(min=low, max=high, start=low, end=high),
         )
-        for name, (low, high) in zip(layout.channel_names, ranges.tolist(), strict=True)
+        for name, (low, high) in zip(_channel_labels(layout), ranges.tolist(), strict=True)
     ]
     return v05.Image(multiscales=[multiscale], omero=v05.Omero(channels=channels))
 
@@ -186,6 +213,9 @@ def open_planes(path: Path, layout: Layout) -> LazyArray:
     """The stored planes at full resolution."""
     images = containers.variables(path)
     names = [f"{at}/0" for at in range(layout.length("p"))] if "p" in layout.axes else ["0"]
-    stack = Stacked([images[name].open() for name in names])
+    stack: LazyArray = Stacked([images[name].open() for name in names])
+    if at := _ome_order(layout).find("ch") + 1:
+        split = Unflattened(moveaxis(stack, at, 0), (layout.length("c"), layout.length("h")))
+        stack = moveaxis(moveaxis(split, 1, at + 1), 0, at)
     order = [("p" + _ome_order(layout)).index(axis) for axis in layout.stored_axes]
     return Transposed(stack, [*order, stack.ndim - 2, stack.ndim - 1])

@@ -17,7 +17,7 @@ from codedlight.io.captures import CaptureFiles, SmallFile
 from codedlight.io.description import Description
 from codedlight.io.formats.stacks import Expected, planes_last, real_and_finite, reshaped
 from codedlight.io.images import open_truth, read_specimens
-from codedlight.singlepixel.files import indices, patterns, readings, third_party
+from codedlight.singlepixel.files import indices, patterns, readings, response, third_party
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
             (source,) = description.listed("patterns", "indices")
             variable = None if "file" in table else table.get("variable")
             keys["patterns"] = table | {"index_array": indices.read_indices(source, variable)}
+        if isinstance(description.table("readings").get("response"), str):
+            counts = response.read_response(*description.listed("readings", "response"))
+            keys["readings"] = keys["readings"] | {"response_array": counts}
         stated = SinglePixelSetup(**keys)
         path = description.named("patterns")
         if path is None:
@@ -94,6 +97,7 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
         return [
             SmallFile("patterns", "file", "patterns.npy", table.array),
             SmallFile("patterns", "indices", "indices.npy", table.numbers),
+            SmallFile("readings", "response", "response.npy", setup.readings.response_array),
         ]
 
     def describe(self, path: Path) -> Description | None:

@@ -7,6 +7,9 @@ blinds the detector. Counts have Poisson noise, narrowed by the dead time, and c
 ``detect`` applies the model, and ``linearise`` undoes it. Nothing else subtracts dark counts.
 In stored differences the dark counts cancel, and the dead time cannot be undone. What is stored is
 the count plus an offset, or for an inverted detector the offset less the count.
+
+Each spectral channel is such a counter. Arrival-time bins share one: its dark counts are spread
+over the laser's period, and a count in any bin blinds it to all.
 """
 
 from dataclasses import dataclass
@@ -42,8 +45,13 @@ def scale_to_photons(model: ForwardModel, images: Tensor, photons: float | Tenso
 
     In single mode the mean reading collects them. A black image stays black.
     """
+    return images * photon_scale(model, images, photons)
+
+
+def photon_scale(model: ForwardModel, images: Tensor, photons: float | Tensor) -> Tensor:
+    """The factors (..., 1, 1) of ``scale_to_photons``."""
     light = model.light(images).mean(-1)
-    return images * torch.where(light > 0, photons / light, 0)[..., None, None]
+    return torch.where(light > 0, photons / light, 0)[..., None, None]
 
 
 def as_shown(exposures: Tensor, table: Readings) -> Tensor:
@@ -78,6 +86,16 @@ def detect(
     if table.saturation:
         readings = readings.clamp(-table.saturation, table.saturation)
     return readings
+
+
+def detect_bins(
+    exposures: Tensor, table: Readings, share: float, generator: torch.Generator, noise: bool
+) -> Tensor:
+    """As ``detect``, for light (..., bins, count, pictures). A bin has this ``share`` of time."""
+    arrivals = as_shown(exposures, table) + share * table.dark_counts
+    counts = arrivals / (1 + arrivals.sum(-3, keepdim=True) * table.dead_fraction)
+    applied = {"dark_counts_per_s": 0, "dead_time_ns": 0, "complement_gain": 1, "swapped": False}
+    return detect(counts, table.replace(**applied), generator, noise)
 
 
 def received(readings: ValuesT, table: Readings) -> ValuesT:

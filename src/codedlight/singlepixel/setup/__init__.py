@@ -1,6 +1,6 @@
 """The description of a single-pixel microscope. ``docs/setup-single-pixel.md`` has the keys."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from codedlight.core.arrays import Array, ValuesT
 from codedlight.core.errors import InputError
 from codedlight.core.saturation import FULL_SCALES
-from codedlight.core.schema import Setup, Table, within
+from codedlight.core.schema import InMemory, Setup, Table, within
 from codedlight.singlepixel.setup.patterns import MOST_PIXELS, SELECTING_ORDERS, Order, Patterns
 
 if TYPE_CHECKING:
@@ -70,6 +70,17 @@ class Readings(Table):
     """Of a raw trace whose steps cannot be found: the samples from one picture to the next."""
     trace_start: float | None = Field(None, ge=0)
     """Of such a trace: the sample, counted from 0, at which the first picture begins."""
+    response: str | None = None
+    """A file of the measured instrument response. In Python, the counts themselves."""
+    response_array: InMemory = None
+    """A count for each arrival-time bin, or a row of them for each channel."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _response_in_place(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and not isinstance(keys.get("response"), str | None):
+            return keys | {"response": None, "response_array": keys["response"]}
+        return keys
 
     @model_validator(mode="after")
     def _physically_possible(self) -> Self:
@@ -95,6 +106,12 @@ class Readings(Table):
             )
         if self.noise is not None and self.unit:
             raise ValueError("photon counts tell their own noise. Remove noise or unit.")
+        counts = self.response_array
+        if counts is not None and (counts.ndim not in (1, 2) or not (counts.sum(-1) > 0).all()):
+            raise ValueError(
+                f"the response is shaped {counts.shape}, or holds no light. Give a count for each "
+                "arrival-time bin, or a row of them for each channel."
+            )
         if self.dead_fraction >= 1:
             raise ValueError(
                 f"dead_time_ns = {self.dead_time_ns:g} is longer than a whole reading. "
@@ -219,6 +236,11 @@ class SinglePixelSetup(Setup):
                 "fringes were paired or subtracted, remove steps instead."
             )
         self.patterns.check_against((rows, columns))
+        has_response = self.readings.response or self.readings.response_array is not None
+        if has_response and "h" not in self.axes.names:
+            raise ValueError(
+                '[readings] response is of arrival times. Add "h" to [axes] names, or remove it.'
+            )
         per_frame = self.patterns.per_frame
         if per_frame and self.has_patterns and self.cycle_count % per_frame:
             raise ValueError(
@@ -325,6 +347,22 @@ class SinglePixelSetup(Setup):
         if table.order in SELECTING_ORDERS and not table.selected:
             table = table.replace(selected=self.pattern_count)
         return self.replace(patterns=table.replace(count=count, per_frame=None))
+
+    def check_leading(self, leading: tuple[int, ...]) -> None:
+        lengths, counts = self.axes.lengths(leading), self.readings.response_array
+        if "h" not in lengths:
+            return
+        if counts is None and self.readings.response:
+            raise InputError(
+                f"[readings] response names the file {self.readings.response}, which only a "
+                "setup.toml can do. In Python, give the counts themselves."
+            )
+        bins = lengths["h"]
+        if counts is not None and counts.shape not in ((bins,), (lengths.get("c"), bins)):
+            raise InputError(
+                f"[readings] response is shaped {counts.shape}, but the readings have {bins} "
+                "bins. Measure it with the same bins, once or for each channel."
+            )
 
     def leading_shape(self, data_shape: tuple[int, ...]) -> tuple[int, ...]:
         """The axes before (readings,)."""

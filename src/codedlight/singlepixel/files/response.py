@@ -1,0 +1,34 @@
+"""The file that ``[readings] response`` names: the instrument's answer to an instant flash."""
+
+from pathlib import Path
+
+import numpy as np
+
+from codedlight.core.arrays import Array
+from codedlight.core.errors import InputError
+from codedlight.io.formats.stacks import Expected, open_stack, read_whole
+from codedlight.io.tables.sheets import from_table
+from codedlight.io.tables.table import ExpectedTable
+from codedlight.singlepixel.files.readings import is_table
+
+
+def read_response(path: Path) -> Array:
+    """Counts (bins,), or (channels, bins). A row or column of times is left out."""
+    if is_table(path):
+        expected = ExpectedTable(lambda rows, columns: min(rows, columns) <= 2)
+        values = from_table(path, None, expected, lambda table, _: table.values)
+        values = values.T if len(values) > values.shape[1] else values
+    else:
+        values = np.squeeze(read_whole(open_stack(path, Expected(least_axes=1)), path))
+        if values.ndim == 2 and _is_time(values[:, 0]):
+            values = values.T
+    if values.ndim > 2:
+        raise InputError(f"this is shaped {values.shape}. Give one count for each bin.", path)
+    rows = np.atleast_2d(values)
+    rows = rows[1:] if len(rows) > 1 and _is_time(rows[0]) else rows
+    return np.asarray(rows[0] if len(rows) == 1 else rows)
+
+
+def _is_time(values: Array) -> bool:
+    """A response falls again after its peak, so what only rises is the time."""
+    return len(values) > 2 and bool((values[1:] > values[:-1]).all())
