@@ -30,29 +30,30 @@ def design(setup: FpmSetup, settings: DesignSettings) -> FpmSetup:
     check_instrument(setup)
     setup = without_frames(setup)
     patterns = None if settings.model is None else _expected(setup, settings)
+    if settings.cycle > 1 and (patterns is not None or method == "paper"):
+        raise InputError(
+            "the paper's design and its models have one set of patterns. Leave them or cycle out."
+        )
     if patterns is None:
+        turns = np.arange(settings.cycle) / settings.cycle
         patterns = (
             _adaptive(setup, settings)
             if method == "paper"
-            else ring_patterns(setup, settings.count)
+            else np.concatenate([ring_patterns(setup, settings.count, turn) for turn in turns])
         )
         patterns = weighted(setup, patterns) if settings.weighted else patterns
-    return setup.replace(patterns=Patterns(array=patterns))
+    per_frame = settings.count if settings.cycle > 1 else None
+    return setup.replace(patterns=Patterns(array=patterns, per_frame=per_frame))
 
 
 def without_frames(setup: FpmSetup) -> FpmSetup:
     """The instrument alone: no files, and nothing that is given frame by frame."""
-    table, dark = setup.frames, setup.frames.dark_array
-    if dark is not None and dark.ndim > 2:
-        stacks = [setup.reference("dark", channel) for channel in range(setup.colour_scans)]
-        power = float(table.power)  # Intensities are averaged, as in ``physics.camera``.
-        means = [(each**power).mean(axis=0) ** (1 / power) for each in stacks if each is not None]
-        dark = means[0] if np.ptp(means, axis=0).max() == 0 else np.stack(means)[:, None]
+    table = setup.frames
     table = table.replace(
         file=None,
         variable=None,
         exposures_ms=table.exposures_ms if len(table.exposures_ms) == 1 else (),
-        dark_array=dark,
+        dark_array=setup.averaged_dark,
     )
     return setup.replace(patterns=None, frames=table, truth=None, origin=None)
 

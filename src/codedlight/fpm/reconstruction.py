@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
@@ -83,7 +83,7 @@ class FpmEngine:
             from codedlight.learning.model import load_model
 
             model = load_model(settings.model)
-            colours = (self.fitted.channel(channel) for channel in range(setup.channels))
+            colours = (self.fitted.of_set(0).channel(channel) for channel in range(setup.channels))
             self.learned = tuple(
                 solver.LearnedSolver(model, c, settings.quality, device) for c in colours
             )
@@ -116,8 +116,9 @@ class FpmEngine:
         total = len(indices) * len(windows)
         store = TileStore(destination.resume_folder if total > 1 else None)
         stored = self.setup.stored_frames(data.shape[-3])[: self.fitted.frame_count]
+        numbers = self.setup.set_numbers(leading)
         tiles = chain.from_iterable(
-            zip(windows, frames_under(windows, data, index, stored), strict=True)
+            zip(repeat(int(numbers[index])), windows, frames_under(windows, data, index, stored))
             for index in indices
         )
         finer, output = [window.scaled(self.zoom) for window in windows], region.scaled(self.zoom)

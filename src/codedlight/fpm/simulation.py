@@ -54,8 +54,9 @@ def simulate(setup: FpmSetup, images: Array, photons: float | None, seed: int) -
     setup = setup.first(None).with_leading_axes(len(leading))
     setup = setup.replace(origin="simulated", truth=None)
     rng, captured = np.random.default_rng(seed), []
-    for specimen in truth.reshape(-1, colours, *truth.shape[-2:]):
-        clean = [render(setup, part, frame_shape, c) for c, part in enumerate(specimen)]
+    specimens, sets = truth.reshape(-1, colours, *truth.shape[-2:]), setup.sets
+    for number, specimen in zip(setup.set_numbers(leading).ravel(), specimens, strict=True):
+        clean = [render(sets[number], part, frame_shape, c) for c, part in enumerate(specimen)]
         captured.append(record(setup, np.stack(clean), photons, rng))
     data = np.stack(captured).reshape(*leading, *captured[0].shape)
     if photons is not None and data.max() < 2**16 and (data == data.round()).all():
@@ -95,20 +96,22 @@ def summed(design: FpmSetup, scan: Capture[Any]) -> Capture[FpmSetup]:
             raise InputError("a Bayer camera's frames cannot be summed. Give a scan in one colour.")
         if own.optics.wavelength_nm != design.optics.wavelength_nm:
             raise InputError("its wavelength is not the design's. Design from this scan's setup.")
-        weights = np.zeros((design.frame_count, own.frame_count), np.float32)
-        weights[:, _same_leds(design, own)] = pattern_weights(design)
+        weights = np.zeros((design.cycle, design.frame_count, own.frame_count), np.float32)
+        weights[..., _same_leds(design, own)] = [pattern_weights(each) for each in design.sets]
         weights /= exposures(own)
+        numbers = design.replace(axes=own.axes).set_numbers(scan.leading_shape)
         *leading, stored, height, width = scan.data.shape
-        frames = np.empty((*leading, len(weights), height, width), np.float32)
+        frames = np.empty((*leading, design.frame_count, height, width), np.float32)
         rows = max(16, BAND_BYTES // (4 * stored * width))
         used, picks = own.first(None), own.stored_frames(stored)
         for index in np.ndindex(*leading):
             channel = index[-1] if own.channels > 1 else 0
+            shown = weights[numbers[index[: numbers.ndim]]]
             for band in np.array_split(np.arange(height), max(1, height // rows)):
                 window = Window(int(band[0]), 0, len(band), width)
                 saved = np.asarray(scan.data[(*index, slice(None), window.rows)])
                 light = correct_frames(used, saved[picks], window, channel).intensity.numpy()
-                frames[(*index, slice(None), window.rows)] = np.tensordot(weights, light, 1)
+                frames[(*index, slice(None), window.rows)] = np.tensordot(shown, light, 1)
     origin = "summed from real frames" if own.origin is None else f"{own.origin}, then summed"
     setup = design.replace(frames=Frames(), axes=own.axes, truth=None, origin=origin)
     return Capture(setup, frames, scan.truth)

@@ -103,7 +103,7 @@ def _with_patterns(setup: FpmSetup, request: TrainRequest) -> FpmSetup:
         raise InputError(
             f"count = {request.count}, but there are {shown[0].frame_count} patterns. Lower it."
         )
-    chosen = shown[0].first(request.count)
+    chosen = shown[0].of_set(0).first(request.count)
     return without_frames(chosen).replace(patterns=chosen.patterns)
 
 

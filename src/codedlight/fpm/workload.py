@@ -99,7 +99,7 @@ def check_output(shape: tuple[int, ...]) -> None:
 def tile_bytes(setup: FpmSetup, frame_shape: tuple[int, int]) -> int:
     """About the most memory that one tile takes, at the farthest focus that may be found."""
     sides_px = np.minimum(frame_shape, sampling.largest_tile_px(setup)[0]).astype(float)
-    summed = np.count_nonzero(pattern_weights(setup), axis=1).max()
+    summed = np.count_nonzero(pattern_weights(setup.whole_cycle), axis=1).max()
     summed *= 3 if setup.optics.bandwidth_nm else 1
     kept, solving = OUTPUT_BYTES * sides_px.prod() * sampling.upsampling(setup) ** 2, 0.0
     for colour in map(setup.channel, range(setup.channels)):

@@ -41,16 +41,28 @@ def calibrate(
             range(setup.channels),
             key=lambda c: (colour_data[c].blank is not None, abs(c - setup.channels // 2)),
         )
-        leading = procedure.calibrate_colour(colour_data.pop(middle))
+        leading = procedure.calibrate_colour(first := colour_data.pop(middle))
         progress("calibrating", 1, setup.channels)
     jobs = [(colour, leading[0]) for colour in colour_data]
     colours = list(on_threads(calibrate_further_colour, jobs, device))
     progress("calibrating", setup.channels, setup.channels)
     colours.insert(middle, leading)
     fitted = joined(used, [own for own, _ in colours], leading[0])
+    if used.cycle > 1:
+        fitted = _with_exposures_of_every_set(fitted, used, first.setup)
     remarks = [note + own for note, (_, own) in zip(notes, colours, strict=True)]
     focus = ", ".join(f"{value:+z.0f}" for value in fitted.optics.defocus_um)
     return Calibration(fitted, per_colour(setup, "calibration", remarks), f"Defocus: {focus} µm.")
+
+
+def _with_exposures_of_every_set(fitted: FpmSetup, stated: FpmSetup, seen: FpmSetup) -> FpmSetup:
+    """``fitted`` has the exposures of the set ``seen``. Their corrections hold for all sets."""
+    times = stated.frames.exposures_ms
+    if len(times) <= stated.frame_count:
+        return fitted
+    factors = np.divide(fitted.frames.exposures_ms, seen.frames.exposures_ms)
+    corrected = np.tile(factors, stated.cycle) * times
+    return fitted.replace(frames=fitted.frames.replace(exposures_ms=corrected.tolist()))
 
 
 def _first_lit_image(
@@ -58,11 +70,13 @@ def _first_lit_image(
 ) -> tuple[CalibrationData, Remarks]:
     """The first image that holds signal in this colour, or else the last."""
     data, axes = capture.data, capture.axis_names
+    numbers = used.set_numbers(capture.leading_shape)
     stored = capture.setup.stored_frames(data.shape[-3])[: used.frame_count]
     reasons = set()
     for index in np.ndindex(capture.leading_shape):
         scan = (*index, channel) if used.colour_scans > 1 else index
-        colour = CalibrationData(used, channel, resolve_device(device), data, scan, stored)
+        shown = used.of_set(int(numbers[index]))
+        colour = CalibrationData(shown, channel, resolve_device(device), data, scan, stored)
         if colour.blank is None:
             note = f"Calibrated from {place(axes, index)}, the first image that is not blank."
             return colour, Remarks((note,) * any(index))

@@ -57,8 +57,8 @@ def examine(
         height, width = (side * setup.optics.pixel_um for side in data.shape[-2:])
         findings.facts["Field"] = f"{width:.0f} × {height:.0f} µm"
         if (means := _frames(setup, data, findings, progress)) is not None:
-            levels = _levels(setup, means)
-            _order(setup, led_na, levels, findings)
+            levels = _levels(setup.of_set(0), means)
+            _order(setup.of_set(0), led_na, levels, findings)
             _dark_level(setup, data, findings)
     levels = None if setup.patterns else levels
     if not setup.leds.virtual:
@@ -70,7 +70,7 @@ def _geometry(setup: FpmSetup, led_na: Array, findings: Findings) -> None:
     bright = int((np.hypot(*led_na.T) < aperture).sum())
     findings.facts["LEDs"] = (
         f"{len(led_na)} ({bright} bright-field, {len(led_na) - bright} dark-field) "
-        f"in {setup.frame_count} frames"
+        f"in {setup.frame_count} frames" + f", in each of {setup.cycle} sets" * (setup.cycle > 1)
     )
     if not bright:
         findings.warnings.append(

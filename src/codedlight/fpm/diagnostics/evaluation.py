@@ -67,7 +67,7 @@ class FpmScorer:
         if not self._truth.any(axis=(-2, -1)).all():
             raise InputError("the truth is black. Check its file.")
         self._calibrations: dict[int, Calibration[FpmSetup]] = {}
-        bright = np.flatnonzero(bright_field_weights(capture.setup))
+        bright = np.flatnonzero(bright_field_weights(capture.setup.of_set(0)))
         self.methods: Sequence[str] = [
             method for method, needs in BRIGHT_FRAMES.items() if len(bright) >= needs
         ]

@@ -145,8 +145,10 @@ def gather(
     """The evidence for one tile of the result, which these settings made."""
     setup, (height, width) = solved_setup(result, capture.setup), capture.data.shape[-2:]
     engine, plane = FpmEngine(capture.setup, settings, setup), examined_plane(result)
-    examined = _examined_tile(capture, setup, settings, plane)
-    solver, shown = engine.tile_solver((height, width)), examined.shown(examined.tile, engine.zoom)
+    number = setup.set_numbers(capture.leading_shape)[plane[: len(capture.leading_shape)]]
+    examined = _examined_tile(capture, setup.of_set(number), settings, plane)
+    solver = engine.tile_solver((height, width)).sets[number]
+    shown = examined.shown(examined.tile, engine.zoom)
     plain = replace(solver, learned=())
 
     def solved(method: Method) -> PolarImage:

@@ -84,7 +84,7 @@ def patterns(setup: FpmSetup) -> Section:
     count = setup.frame_count
     if setup.patterns is None:
         return Section("Patterns", f"Each of the {count} frames is lit by one LED.")
-    na, weights = illumination_na(setup.leds), pattern_weights(setup)
+    na, weights = illumination_na(setup.leds), pattern_weights(setup.whole_cycle)
     spots = PATTERN_PX * (0.5 + 0.44 * na / (abs(na).max() or 1))
     radius = min(0.42 * float(np.median(neighbour_distances(spots))), PATTERN_PX / 20)
     row = []
@@ -96,4 +96,5 @@ def patterns(setup: FpmSetup) -> Section:
         row.append(parts.levels(str(number), np.asarray(canvas)))
     lit = np.count_nonzero(weights, axis=1)
     finding = f"Each of the {count} frames is lit by {lit.min()} to {lit.max()} of {len(na)} LEDs."
+    finding += f" The time points take {setup.cycle} such sets in turn." * (setup.cycle > 1)
     return Section("Patterns", finding, rows=[("thumbnails", row)])

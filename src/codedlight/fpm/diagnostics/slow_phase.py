@@ -30,7 +30,10 @@ class SlowPhaseReach(NamedTuple):
 
 
 def describe_slow_phase(setup: FpmSetup) -> SlowPhaseReach | None:
-    """None for a continuous source, and for a lone LED on the axis."""
+    """None for a continuous source, and for a lone LED on the axis. Of a cycle, the worst."""
+    if setup.cycle > 1:
+        reaches = filter(None, map(describe_slow_phase, setup.sets))
+        return min(reaches, key=lambda reach: reach.period_um, default=None)
     leds, aperture = setup.leds, setup.optics.numerical_aperture
     angles, lit = radial_na(leds), pattern_weights(setup).any(axis=0)
     if leds.virtual or not angles.any():

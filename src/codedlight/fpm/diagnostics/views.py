@@ -28,7 +28,7 @@ def raw_view(capture: Capture[FpmSetup]) -> RawView:
         return np.asarray(data[(*scan, index[0], rows, columns)])
 
     shape, axes = (data.shape[-3], *leading, *data.shape[-2:]), ("frame", *capture.axis_names)
-    axial = (setup.stored_frames(shape[0])[axial_frame(setup)], *(0,) * len(leading))
+    axial = (setup.stored_frames(shape[0])[axial_frame(setup.of_set(0))], *(0,) * len(leading))
     return RawView("frames", shape, axes, setup.optics.pixel_um, plane, axial, wavelengths_nm)
 
 

@@ -28,6 +28,8 @@ def suits(setup: FpmSetup) -> bool:
     """
     if setup.patterns is None or setup.patterns.family is not None:
         return setup.patterns is not None
+    if setup.cycle > 1:  # Only ptychography shares between time points.
+        return False
     if not 2 <= setup.frame_count <= MOST_HALF_DISCS or not bright_field_weights(setup).all():
         return False
     weights, spots = pattern_weights(setup), illumination_na(setup.leds) @ [1, 1j]

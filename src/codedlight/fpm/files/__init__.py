@@ -53,7 +53,9 @@ class FpmFiles(CaptureFiles[FpmSetup]):
         if path := description.named("patterns"):
             counts = (unpatterned.leds.count, unpatterned.leds.total)
             weights = leds.read_led_patterns(path, variables.get("patterns"), counts)
-            keys["patterns"], frame_count = keys["patterns"] | {"array": weights}, len(weights)
+            keys["patterns"] = keys["patterns"] | {"array": weights}
+            with blaming(path):
+                frame_count = FpmSetup(**keys).frame_count
         for key in ("dark", "flat"):
             if paths := description.listed("frames", key):
                 image = read_dark_or_flat(key, paths, unpatterned, frame_count)

@@ -152,6 +152,8 @@ def _paired(
             "this multiplexed capture has no true image. Add a [truth] table, or give a scan with "
             "one LED a frame."
         )
+    if own.cycle > 1:
+        raise InputError("its patterns cycle. Train on scans, or on captures with one set.")
     wanted = pattern_weights(design)
     shown = pattern_weights(own)[: len(wanted)]
     if shown.shape != wanted.shape or not np.allclose(shown, wanted, atol=1e-3):

@@ -132,6 +132,8 @@ def pattern_weights(setup: FpmSetup) -> Array:
     """How brightly each LED in use is driven in each frame, (frames, leds)."""
     if setup.patterns is None:
         return np.eye(setup.leds.count)
+    if setup.cycle > 1:
+        raise ValueError("each set has weights of its own: take setup.of_set or setup.whole_cycle")
     if setup.patterns.array is None:
         return _half_discs(setup.patterns, setup.leds, setup.optics.numerical_aperture)
     weights = np.asarray(setup.patterns.array, float)

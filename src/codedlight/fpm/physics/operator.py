@@ -25,7 +25,7 @@ class FpmOperator(Operator):
     def __init__(self, setup: FpmSetup, device: str) -> None:
         check_instrument(setup)
         self._setup, self._device = setup.first(None), resolve_device(device)
-        self._colours = [self._setup.channel(channel) for channel in range(setup.channels)]
+        self._sets = [[own.channel(c) for c in range(setup.channels)] for own in self._setup.sets]
         self._zoom = upsampling(setup)
 
     def __repr__(self) -> str:
@@ -35,7 +35,8 @@ class FpmOperator(Operator):
         image, setup = as_tensor(image, self._device, "image", real=False), self._setup
         leading, shape = self._shapes(tuple(image.shape))
         fields = image.to(torch.complex64).reshape(-1, setup.channels, *image.shape[-2:])
-        saved = torch.stack([self._saved(colours, shape) for colours in fields])
+        images = zip(setup.set_numbers(leading).ravel().tolist(), fields, strict=True)
+        saved = torch.stack([self._saved(*each, shape) for each in images])
         colour = saved.shape[1:2] if setup.colour_scans > 1 else ()
         return saved.reshape(*leading, *colour, *saved.shape[2:])
 
@@ -53,10 +54,10 @@ class FpmOperator(Operator):
         self._setup.check_references(frame_shape)
         return shape[:-own], frame_shape
 
-    def _saved(self, fields: Tensor, shape: tuple[int, int]) -> Tensor:
-        """(colours, y, x) to (scans, frames, y, x)."""
+    def _saved(self, number: int, fields: Tensor, shape: tuple[int, int]) -> Tensor:
+        """(colours, y, x) to (scans, frames, y, x), under the set with this ``number``."""
         setup, table = self._setup, self._setup.frames
-        pairs = zip(self._colours, fields, strict=True)
+        pairs = zip(self._sets[number], fields, strict=True)
         intensities = torch.stack([frames_of(*pair, shape, differentiable=True) for pair in pairs])
         if table.bayer:
             masks = intensities.new_tensor(bayer_masks(setup, shape))

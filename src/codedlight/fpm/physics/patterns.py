@@ -6,6 +6,9 @@ their own: rings, cut into bow ties. Where phase goes with absorption, opposite 
 detail, so each such frame shows one band of detail in one direction, with little confusion.
 The LEDs nearest the aperture's edge are added for the slow phase.
 
+The sets of a cycle are this same design, each with its cuts moved on by a share of one sector,
+its *turn*. So each stands alone, while LEDs that share a frame in one set lie apart in the next.
+
 Patterns are shaped (frames, leds). ``spots`` are the LEDs' directions x + iy, in units of the
 objective's aperture.
 """
@@ -72,25 +75,25 @@ def _thinned(spots: Array, leds: Array, least: int) -> Array:
     return np.array(kept[::-1], int) if len(kept) >= least else leds
 
 
-def _sectors(spots: Array, leds: Array, frames: int, period: float) -> list[Array]:
+def _sectors(spots: Array, leds: Array, frames: int, period: float, turn: float) -> list[Array]:
     """The LEDs by direction, in equal groups. A period of π makes bow ties of equal angle."""
-    angles = (np.angle(spots[leds]) + period / frames / 2 + 1e-3) % period
+    angles = (np.angle(spots[leds]) + period / frames * (0.5 - turn) + 1e-3) % period
     groups = [leds[angles // (period / frames) == sector] for sector in range(frames)]
     if period == pi and all(map(len, groups)):
         return groups
     return np.array_split(leds[np.argsort(angles.round(6), kind="stable")], frames)
 
 
-def _bright_groups(spots: Array, leds: Array, frames: int) -> list[Array]:
+def _bright_groups(spots: Array, leds: Array, frames: int, turn: float) -> list[Array]:
     """Half discs of equally many LEDs or, for many frames, sectors."""
     leds = _thinned(spots, leds, 2 * frames)
     if frames > HALF_DISCS + 1 or len(leds) < 2 * frames:
-        return _sectors(spots, leds, frames, 2 * pi) if frames else []
-    angles = np.exp(-1j * (2 * pi * np.arange(frames) / max(frames, HALF_DISCS) + 0.2))
-    return [leds[np.argsort(-(spots[leds] * turn).real)[: len(leds) // 2]] for turn in angles]
+        return _sectors(spots, leds, frames, 2 * pi, turn) if frames else []
+    angles = np.exp(-1j * (2 * pi * (np.arange(frames) + turn) / max(frames, HALF_DISCS) + 0.2))
+    return [leds[np.argsort(-(spots[leds] * back).real)[: len(leds) // 2]] for back in angles]
 
 
-def _dark_groups(spots: Array, leds: Array, frames: int) -> list[Array]:
+def _dark_groups(spots: Array, leds: Array, frames: int, turn: float) -> list[Array]:
     """Rings of equal priority from the inside out, each cut into bow ties."""
     if not frames:
         return []
@@ -103,12 +106,12 @@ def _dark_groups(spots: Array, leds: Array, frames: int) -> list[Array]:
         taken = np.searchsorted(priorities, priorities[-1] * share / left - 1e-9) + 1
         taken = (abs(spots[leds]) < abs(spots[leds[taken - 1]]) + SAME_RING).sum()
         taken = np.clip(taken, share, len(leds) - (left - share))
-        groups += _sectors(spots, leds[:taken], share, pi)
+        groups += _sectors(spots, leds[:taken], share, pi, turn)
         leds = leds[taken:]
     return groups
 
 
-def ring_patterns(setup: FpmSetup, count: int) -> Array:
+def ring_patterns(setup: FpmSetup, count: int, turn: float = 0.0) -> Array:
     """Patterns (frames, leds), bright-field first and then outwards."""
     check_count(setup, count)
     spots = directions(setup)
@@ -119,14 +122,15 @@ def ring_patterns(setup: FpmSetup, count: int) -> Array:
         bright, dark = order[radii < 1], order[radii >= 1]
     wanted = max(HALF_DISCS, round(BRIGHT_SHARE * count), count - len(dark))
     frames = min(wanted, len(bright))
-    groups = _bright_groups(spots, bright, frames) + _dark_groups(spots, dark, count - frames)
+    groups = _bright_groups(spots, bright, frames, turn)
+    groups += _dark_groups(spots, dark, count - frames, turn)
     patterns = np.zeros((count, len(spots)))
     for row, group in zip(patterns, groups, strict=True):
         row[group] = 1
-    return _with_edge_leds(spots, patterns, frames)
+    return _with_edge_leds(spots, patterns, frames, turn)
 
 
-def _with_edge_leds(spots: Array, patterns: Array, bright_frames: int) -> Array:
+def _with_edge_leds(spots: Array, patterns: Array, bright_frames: int, turn: float) -> Array:
     """Add the LEDs nearest the aperture's edge, through which the slow phase comes.
 
     Those inside join the bright-field frames that face their way. Those outside get one of the
@@ -139,6 +143,7 @@ def _with_edge_leds(spots: Array, patterns: Array, bright_frames: int) -> Array:
         np.unique(np.linspace(0, len(edge), min(len(edge), MOST_EDGE_LEDS), False).astype(int))
     ]
     dark_frames = np.arange(bright_frames, len(patterns))[:FRAMES_A_RING]
+    edge = np.roll(edge, -round(turn * len(edge) / max(len(dark_frames), 1)))
     facings = patterns[:bright_frames] @ spots
     for number, led in enumerate(edge):
         if abs(spots[led]) >= 1 and len(dark_frames):

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from codedlight.core import cycle
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.schema import Setup, Table
@@ -42,7 +43,8 @@ class FpmSetup(Setup):
     leds : dict
         Where the LEDs are. Half discs need none, and are then continuous.
     patterns : dict, optional
-        For multiplexed frames, ``{"array": weights}``, shaped ``(frames, leds)``. For phase
+        For multiplexed frames, ``{"array": weights}``, shaped ``(frames, leds)``. With
+        ``"per_frame": 5`` its rows are sets of five, which the time points take in turn. For phase
         contrast, ``{"family": "half-discs", "angles_deg": [90, 270, 0, 180]}``.
     frames : dict, optional
         How the camera's values were saved.
@@ -142,7 +144,7 @@ class FpmSetup(Setup):
     @property
     def summary(self) -> str:
         lit = f"{self.frame_count} patterns of " * (self.patterns is not None)
-        lit += f"{self.leds.count} LEDs"
+        lit = f"{self.cycle} sets of " * (self.cycle > 1) + f"{lit}{self.leds.count} LEDs"
         if self.patterns is not None and self.leds.virtual:
             lit = f"{self.frame_count} half {'rings' if self.patterns.inner_na else 'discs'}"
         colours = ", ".join(f"{nm:g}" for nm in self.optics.wavelength_nm)
@@ -152,6 +154,48 @@ class FpmSetup(Setup):
     @property
     def pattern_count(self) -> int:
         return self.frame_count
+
+    @property
+    def cycle(self) -> int:
+        array = None if self.patterns is None else self.patterns.array
+        return 1 if array is None else len(array) // self.frame_count
+
+    @property
+    def sets(self) -> tuple[Self, ...]:
+        """Each ``of_set`` of the cycle."""
+        return tuple(map(self.of_set, range(self.cycle)))
+
+    def of_set(self, number: int) -> Self:
+        if self.patterns is None or self.patterns.array is None or self.cycle == 1:
+            return self
+        first = number % self.cycle * self.frame_count
+        rows, times = slice(first, first + self.frame_count), self.frames.exposures_ms
+        return self.replace(
+            patterns=self.patterns.replace(array=self.patterns.array[rows], per_frame=None),
+            frames=self.frames.replace(
+                exposures_ms=times[rows] if len(times) == len(self.patterns.array) else times
+            ),
+        )
+
+    @property
+    def whole_cycle(self) -> Self:
+        """The same instrument showing all its sets for each image."""
+        if self.patterns is None or self.cycle == 1:
+            return self
+        times, dark = self.frames.exposures_ms, self.frames.dark_array
+        if dark is not None and dark.ndim > 2 and dark.shape[-3] == self.frame_count:
+            dark = np.concatenate([dark] * self.cycle, axis=-3)
+        elif dark is not None and dark.ndim > 2 and dark.shape[-3] > self.frame_count:
+            dark = self.averaged_dark
+        times *= self.cycle if len(times) == self.frame_count else 1
+        table = self.frames.replace(exposures_ms=times, dark_array=dark)
+        return self.replace(patterns=self.patterns.replace(per_frame=None), frames=table)
+
+    def set_numbers(self, leading: tuple[int, ...]) -> Array:
+        """The set that lights each image of a series of this shape."""
+        if self.cycle == 1:  # Then the axes need no names.
+            return np.zeros(leading, int)
+        return cycle.set_numbers(self.axes.named(len(leading)), leading, self.cycle)
 
     @property
     def colour_scans(self) -> int:
@@ -179,6 +223,17 @@ class FpmSetup(Setup):
         if self._one_for_each_colour(key, image):
             return image[channel : channel + 1]
         return image.reshape(-1, *image.shape[-2:])
+
+    @property
+    def averaged_dark(self) -> Array | None:
+        """The dark images as one for all frames: (y, x), or (channels, 1, y, x) if those differ."""
+        dark, power = self.frames.dark_array, float(self.frames.power)
+        if dark is None or dark.ndim == 2:
+            return dark
+        stacks = [self.reference("dark", channel) for channel in range(self.colour_scans)]
+        # Intensities are averaged, as in ``physics.camera``.
+        means = [(each**power).mean(axis=0) ** (1 / power) for each in stacks if each is not None]
+        return np.array(means[0] if np.ptp(means, axis=0).max() == 0 else np.stack(means)[:, None])
 
     def with_references(self, change: Callable[[Array], Array]) -> Self:
         """The setup with ``change`` made to its dark and flat arrays."""
@@ -227,8 +282,15 @@ class FpmSetup(Setup):
         return self.select(range(count or self.frame_count))
 
     def select(self, frames: Sequence[int]) -> Self:
-        """The setup of a capture that holds only the given frames, of those in use."""
+        """The setup of a capture that holds only the given frames, of those in use in each set."""
         table, leds, kept = self.frames, self.leds, list(frames)
+        if self.patterns is not None and self.cycle > 1:
+            tables = [own.select(kept).frames for own in self.sets]
+            times = [each.exposures_ms for each in tables]
+            table = tables[0].replace(
+                exposures_ms=sum(times, ()) if len({*times}) > 1 else times[0]
+            )
+            return self.replace(patterns=self.patterns.select(kept), frames=table)
 
         def picked(values: Any) -> Any:
             if len(values) == 1 or len(values) not in (self.frame_count, leds.total):
@@ -275,11 +337,14 @@ class FpmSetup(Setup):
         whole_scan = self.patterns is None and frames == self.leds.total
         if frames != self.frame_count and not whole_scan:
             table = "[leds]" if self.patterns is None else "[patterns]"
+            series = " A series of these sets needs its time axis named in [axes]."
             raise InputError(
                 f"there are {frames} frames of {height} × {width} pixels, but {table} describes "
                 f"{self.frame_count}. Look for missing or extra frames, or correct {table}."
+                + series
+                * (self.cycle > 1 and not leading and frames % self.frame_count == 0)
             )
-        if len(self.frames.exposures_ms) not in (0, 1, frames):
+        if len(self.frames.exposures_ms) not in (0, 1, frames, frames * self.cycle):
             raise InputError(
                 f"there are {frames} frames, but {len(self.frames.exposures_ms)} values in "
                 "[frames] exposures_ms. Give one for each frame."

@@ -180,6 +180,8 @@ class Patterns(Table):
     file: str | None = None
     array: InMemory = None
     """From ``file``: (frames, leds) relative brightness."""
+    per_frame: PositiveInt | None = None
+    """How many rows make one image, if the table holds several sets that are shown in turn."""
     family: Literal["half-discs"] | None = None
     angles_deg: tuple[float, ...] | None = None
     """For each frame, the direction of its half's middle, from +x towards +y."""
@@ -189,13 +191,17 @@ class Patterns(Table):
 
     @property
     def count(self) -> int:
-        """How many frames there are."""
-        return len(self.angles_deg or ()) if self.array is None else len(self.array)
+        """How many frames make one image."""
+        if self.array is None:
+            return len(self.angles_deg or ())
+        return self.per_frame or len(self.array)
 
     def select(self, frames: list[int]) -> Self:
-        """The patterns of these frames, in this order."""
+        """The patterns of these frames of each set, in this order."""
         if self.array is not None:
-            return self.replace(array=self.array[frames])
+            rows = self.array.reshape(-1, self.count, self.array.shape[1])[:, frames]
+            per_frame = len(frames) if len(rows) > 1 else None
+            return self.replace(array=np.concatenate(rows), per_frame=per_frame)
         return self.replace(angles_deg=np.take(self.angles_deg or (), frames).tolist())
 
     def ring_na(self, aperture: float) -> tuple[float, float]:
@@ -205,6 +211,8 @@ class Patterns(Table):
     def _check_family(self) -> None:
         if self.array is not None or self.file is not None:
             raise ValueError("has both a family and a table. Leave one of the two out.")
+        if self.per_frame is not None:
+            raise ValueError("per_frame cuts a table of patterns into sets. Leave it out here.")
         if not 1 <= self.count <= MOST_HALF_DISCS:
             raise ValueError(
                 f"half-discs need angles_deg, with a direction for each of up to {MOST_HALF_DISCS} "
@@ -222,6 +230,11 @@ class Patterns(Table):
             raise ValueError('angles_deg and radii need family = "half-discs". Add it.')
         if self.array is None or self.array.ndim != 2 or not self.array.size:
             raise ValueError("needs a table with a row a frame and a column an LED.")
+        if len(self.array) % self.count:
+            raise ValueError(
+                f"per_frame = {self.per_frame} does not divide the {len(self.array)} patterns into "
+                "whole sets. Correct it, or the table."
+            )
         if (self.array < 0).any():
             raise ValueError("an LED's brightness is negative. Give 0 for off.")
         if not self.array.any(axis=1).all():

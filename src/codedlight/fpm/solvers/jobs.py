@@ -93,7 +93,7 @@ class TileStore:
 def solved_tiles(
     solver: TileSolver,
     model_digest: bytes,
-    tiles: Iterable[tuple[Window, Array]],
+    tiles: Iterable[tuple[int, Window, Array]],
     store: TileStore,
     scheduler: str | None,
 ) -> Generator[tuple[str, bool], None, None]:
@@ -104,12 +104,12 @@ def solved_tiles(
     job = __version__.encode() + model_digest + _fingerprint(solver) if store.folder else b""
     keys: deque[str] = deque()
 
-    def jobs() -> Iterator[tuple[Window, Array | None]]:
-        for number, (window, saved) in enumerate(tiles):
+    def jobs() -> Iterator[tuple[int, Window, Array | None]]:
+        for number, (shown, window, saved) in enumerate(tiles):
             digest = sha256(job + repr((number, window, saved.dtype)).encode())
             digest.update(saved.data if store.folder else b"")
             keys.append(digest.hexdigest()[:24])
-            yield window, None if store.has(keys[-1]) else saved
+            yield shown, window, None if store.has(keys[-1]) else saved
 
     task = partial(_unless_done, solver)
     if scheduler:
@@ -132,5 +132,7 @@ def _fingerprint(solver: TileSolver) -> bytes:
     return stated.encode() + b"".join(sha256(array.tobytes()).digest() for array in arrays)
 
 
-def _unless_done(solver: TileSolver, window: Window, saved: Array | None) -> SolvedTile | None:
-    return None if saved is None else solver(window, saved)
+def _unless_done(
+    solver: TileSolver, shown: int, window: Window, saved: Array | None
+) -> SolvedTile | None:
+    return None if saved is None else solver.sets[shown](window, saved)

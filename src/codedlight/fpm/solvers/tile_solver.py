@@ -72,6 +72,11 @@ class TileSolver:
     """With a model, its solver for each colour."""
     intervals: bool = False
 
+    @cached_property
+    def sets(self) -> "tuple[TileSolver, ...]":
+        """The solver for each set of a cycle. Only those can solve."""
+        return tuple(replace(self, setup=own) for own in self.setup.sets)
+
     @torch.inference_mode()
     def __call__(self, window: Window, saved: Array) -> SolvedTile:
         """``saved`` is (frames, y, x) under ``window``, after an axis for colour if it has one."""
