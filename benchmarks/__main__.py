@@ -18,6 +18,7 @@ SECTIONS = (
     "fpm_prediction",
     "fpm_fields",
     "fpm_cells",
+    "fpm_timelapse",
     "hybrid",
     "trust_fpm",
     "fpm_instruments",

@@ -19,6 +19,7 @@ Seeds below 1000 are for scoring. Tune on seeds from 1000.
 """
 
 import csv
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,23 +83,35 @@ def _instrument(wavelength_nm, na, camera_pixel_um, leds, pitch_mm, distance_mm)
     return setup, directions(grid_mm(leds, pitch_mm), distance_mm)
 
 
-def culture(seed, series="ideal-121", cache=None):
-    """One seed's cells, as one of ``SERIES`` images them."""
-    random, (light, count) = np.random.default_rng(seed), series.split("-")
+def instrument(seed, bare, random):
+    """One seed's setup, its true instrument for a scan, and the description of that."""
     distance_mm = round(float(np.interp((seed + 1) * GOLDEN % 1, (0, 1), DISTANCES_MM)), 2)
-    width_mm, side_px = random.uniform(*LED_WIDTHS_MM), WIDE_SIDE_PX if seed % 4 == 3 else SIDE_PX
+    width_mm, description = random.uniform(*LED_WIDTHS_MM), f"{distance_mm:.1f} mm"
     setup, led_na = _instrument(520, 0.1, 6.5, 11, 5, distance_mm)
     optics, camera = Optics(0.52, 0.1, 6.5 / 4), Camera()
-    description = f"{series} seed {seed}: {side_px}², {distance_mm:.1f} mm"
-    if light == "bare":
+    if bare:
         optics = Optics(0.52, 0.1, 6.5 / 4, 1000 * distance_mm, width_mm / distance_mm)
         camera = Camera(read_noise_electrons=2, dark_counts=100)
         description += f", LEDs {width_mm:.2f} mm wide"
-    weights = np.eye(len(led_na))
+    return setup, Rig(optics, led_na, np.eye(len(led_na)), camera), description
+
+
+def under(rig, weights):
+    """The rig with these patterns, of which the brightest has one LED's light through glass."""
+    bright = np.hypot(*rig.led_na.T) < rig.optics.na
+    return replace(rig, weights=weights / (weights @ bright).max())
+
+
+def culture(seed, series="ideal-121", cache=None):
+    """One seed's cells, as one of ``SERIES`` images them."""
+    random, (light, count) = np.random.default_rng(seed), series.split("-")
+    setup, rig, description = instrument(seed, light == "bare", random)
+    optics, led_na, side_px = rig.optics, rig.led_na, WIDE_SIDE_PX if seed % 4 == 3 else SIDE_PX
+    description = f"{series} seed {seed}: {side_px}², {description}"
     if int(count) < len(led_na):
         setup = codedlight.design(setup, count=int(count))
-        weights = setup.patterns.array * np.reshape(setup.frames.exposures_ms or 1, (-1, 1))
-        weights = weights / (weights @ (np.hypot(*led_na.T) < optics.na)).max()
+        exposures = np.reshape(setup.frames.exposures_ms or 1, (-1, 1))
+        rig = under(rig, setup.patterns.array * exposures)
 
     canvas = specimens.Canvas(side_px, optics.pixel_um, zoom_for(optics, led_na))
     side_um, overhang_um = side_px * optics.pixel_um, OVERHANG_UM * (seed % 3 == 2)
@@ -106,7 +119,7 @@ def culture(seed, series="ideal-121", cache=None):
     cells = specimens.scatter_cells(side_um, wanted, random, overhang_um=overhang_um)
     phase = specimens.cell_phase(canvas, cells, random)
     slide = canvas.slide(1, phase)
-    frames = Rig(optics, led_na, weights, camera).record(slide, seed, cache)
+    frames = rig.record(slide, seed, cache)
     return Culture(codedlight.Capture(setup, frames), slide.in_frame(phase), cells, description)
 
 

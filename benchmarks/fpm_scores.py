@@ -43,9 +43,14 @@ def integrated_phase(phase, pixel_um, cell):
     return float((phase[disc] - level).sum() * pixel_um**2)
 
 
+def glass(shape, pixel_um, cells):
+    """True outside the cells' discs."""
+    return np.all([_distances_um(shape, pixel_um, c) > c.disc_um for c in cells], axis=0)
+
+
 def background_rad(phase, pixel_um, cells):
     """The phase's deviation from a plane, outside the cells' discs and inside the margin."""
-    blank = np.all([_distances_um(phase.shape, pixel_um, c) > c.disc_um for c in cells], axis=0)
+    blank = glass(phase.shape, pixel_um, cells)
     return float(less_plane(inner(phase), inner(blank))[inner(blank)].std())
 
 
