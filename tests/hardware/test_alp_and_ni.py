@@ -16,7 +16,7 @@ from codedlight import InputError
 from codedlight.api.acquisition import acquire
 from codedlight.hardware.config import CounterTable
 from codedlight.hardware.drivers import ni
-from codedlight.singlepixel.acquisition import counting
+from codedlight.singlepixel.acquisition import counting, readings
 
 ALP4 = pytest.importorskip("ALP4")
 daqmx = pytest.importorskip("nidaqmx._lib")
@@ -335,6 +335,59 @@ def test_a_run_whose_pulses_do_not_add_up_is_set_aside(bench, setup, tmp_path):
     bench.card.faults = [FAULTS["a stray first"]]
     acquire(setup, tmp_path, time_points=6)
     assert np.load(tmp_path / "unverified-1.npy")[0].tolist() == [0, *FRAME[:-1]]
+
+
+@pytest.fixture
+def cycling(setup):
+    """Five sets of one pair each, so that a frame's counts tell which set it was read with."""
+    return setup.replace(patterns={"array": PATTERNS, "per_frame": 1})
+
+
+def in_turn(frames):
+    return FRAME.reshape(5, 2)[np.arange(frames) % 5]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_every_frame_keeps_its_set_whichever_pulse_goes_wrong(bench, cycling, tmp_path, fault):
+    # The first run is cut short in mid-cycle, so the faulty one begins with another set due.
+    bench.card.faults = [lambda pulses: pulses[:7], FAULTS[fault]]
+    done = acquire(cycling, tmp_path, time_points=13)
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, in_turn(13))
+    assert len(done.problems) >= 2
+
+
+def test_a_spoiled_frame_costs_one_cycle_and_times_show_the_gap(bench, cycling, tmp_path):
+    bench.card.faults = [lambda pulses: np.delete(pulses, 5)]
+    acquire(cycling, tmp_path, time_points=13)
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, in_turn(13))
+    frames_apart = np.diff(np.load(tmp_path / "times.npy")[:8]) / 200e-6
+    np.testing.assert_allclose(frames_apart, [1, 6, 1, 1, 1, 1, 1], atol=0.01)
+
+
+def test_sets_stay_in_turn_from_one_run_to_the_next(bench, cycling, tmp_path, monkeypatch):
+    monkeypatch.setattr(readings, "RUN_FRAMES", 7)
+    assert not acquire(cycling, tmp_path, time_points=13).problems
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, in_turn(13))
+
+
+@pytest.mark.parametrize("memory", [6, 4], ids=["a set at a time", "a picture at a time"])
+def test_sets_stay_in_turn_in_a_small_memory(bench, cycling, tmp_path, memory):
+    bench.mirrors.memory, bench.card.faults = (
+        memory,
+        [lambda pulses: pulses, FAULTS["the first missed"]],
+    )
+    done = acquire(cycling, tmp_path, time_points=7)
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, in_turn(7))
+    assert "pause between frames" in done.notes[-1]
+    assert "taken again" in done.problems[0]
+
+
+def test_a_counter_of_one_channel_refuses_a_spectrum(bench, setup, tmp_path):
+    with pytest.raises(InputError, match="one count a picture"):
+        acquire(
+            setup.replace(axes={"names": ["c"], "wavelengths_nm": [500, 550]}), tmp_path / "out"
+        )
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_sync_line_that_goes_dead_is_named(bench, setup, tmp_path):

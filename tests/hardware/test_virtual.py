@@ -168,7 +168,7 @@ def test_a_stuck_display_holds_up_nothing(spi, tmp_path):
 def test_a_slow_solver_skips_frames_and_shows_the_newest():
     shown, solved = [], []
     live = Live(lambda newest: shown.append(newest.frame), None, pytest.fail)
-    live._solve = lambda frames: (solved.append(len(frames)), time.sleep(0.01), frames)[-1]
+    live._solve = lambda frames, _: (solved.append(len(frames)), time.sleep(0.01), frames)[-1]
     for frame in range(100):
         live.submit(frame, np.zeros((1, 2, 2)), np.array([frame / 1000]))
     live.start(None, None)

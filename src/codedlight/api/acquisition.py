@@ -66,6 +66,7 @@ def acquire(
     count: int | None = None,
     region: Region | None = None,
     refocus_um: float = 0.0,
+    neighbours: int | None = None,
     device: str = "cpu",
     instrument: Instrument | None = None,
     stop: Event | None = None,
@@ -99,6 +100,8 @@ def acquire(
         thread.
     method, model, quality, count, region, refocus_um, device
         As in ``reconstruct``, for the live view.
+    neighbours : int, optional
+        How many earlier frames may inform a live image. By default they do when patterns cycle.
     instrument : Instrument, optional
         Your own devices, in place of those that the setup names.
     stop : threading.Event, optional
@@ -112,7 +115,9 @@ def acquire(
     -------
     Acquisition
     """
-    settings = Settings(method, model, quality, count, region, refocus_um, device=device)
+    settings = Settings(
+        method, model, quality, count, region, refocus_um, device=device, neighbours=neighbours
+    )
     setup, source, files = as_setup(setup)
     with blaming(source):
         chosen = settings.chosen(Settings(quality="fast"))

@@ -103,6 +103,10 @@ class VirtualTable(Table):
     """Single-pixel: what a pattern pair collects. FPM: a pixel's count in 1 ms of one LED."""
     frame_shape: tuple[FrameSide, FrameSide] = (128, 128)
     misalignment: float = Field(1.0, ge=0, le=10)
+    speed_px: float = Field(0.25, ge=0, le=100)
+    """How far the specimen moves from one time point to the next, in the image's pixels."""
+    events: bool = True
+    """Single-pixel: whether a living cell now and then flashes or divides."""
     memory: int = Field(2048, ge=2)
     real_time: bool = True
     seed: NonNegativeInt = 0

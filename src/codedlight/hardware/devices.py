@@ -83,8 +83,20 @@ class PhotonCounter(Protocol):
     def disarm(self) -> None:
         """Stop. Raises Missed if the notes cannot be trusted."""
 
-    def count(self, seconds: float) -> float:
+    def count(self, seconds: float) -> Array | float:
         """The count over so long, starting now, for projectors that have no sync pulse."""
+
+
+@runtime_checkable
+class ResolvingCounter(PhotonCounter, Protocol):
+    """A counter of several spectral channels, or of arrival times after a laser's pulse."""
+
+    def resolve(self, channels: int, bins: int, bin_ns: float | None) -> Array | None:
+        """From now on, let every count be an array (channels, bins). One bin holds all times.
+
+        Returns the instrument response in those bins, if it is known. Raises DeviceError if the
+        counter cannot do this.
+        """
 
 
 class LedArray(Protocol):

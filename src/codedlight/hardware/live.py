@@ -10,14 +10,17 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from threading import Condition, Thread
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codedlight.core.arrays import Array
+from codedlight.core.microscope import LiveSolver
 from codedlight.core.schema import Setup
 from codedlight.core.settings import Settings
+from codedlight.io.arrays.views import Stacked
 
 BACKLOG_S = 0.5
 """Frames this much older than the newest one are no longer live."""
@@ -68,9 +71,25 @@ class LiveReport:
 
 
 class _Arrival(NamedTuple):
-    last_frame: int
+    numbers: Array
     data: Any
     ended_s: Array
+
+
+class _EachAlone:
+    """A ``LiveSolver`` that knows no past. Each frame is solved with its own set of patterns."""
+
+    def __init__(self, setup: Setup, settings: Settings) -> None:
+        from codedlight.run.reconstruction import Reconstructor
+
+        self._runs = [Reconstructor(setup.of_set(k), settings) for k in range(setup.cycle)]
+
+    def __call__(self, data: Any, numbers: Array) -> Array:
+        if len(self._runs) == 1:
+            return np.asarray(self._runs[0](data).image)
+        sets = numbers % len(self._runs)
+        images = [self._runs[k](np.asarray(data)[sets == k]).image for k in np.unique(sets)]
+        return np.asarray(np.concatenate(images)[sets.argsort(kind="stable").argsort()])
 
 
 class Live:
@@ -92,29 +111,36 @@ class Live:
         self._newest: LiveImage | None = None
         self._changed, self._solving, self._displaying = Condition(), True, True
         self._latencies = np.zeros(LONGEST_LATENCY_MS * 10 + 1, np.int32)
-        self._solve: Callable[[Any], Array] = np.asarray
+        self._solve: LiveSolver = lambda data, numbers: np.asarray(data)
+        self._fresh_solver: Callable[[], LiveSolver | None] = lambda: None
+        self._taken_back = False
         self._displayed, self._batch, self._most = 0, 1, 1
         self._threads: list[Thread] = []
         self._borrowed = ExitStack()
 
     def start(self, setup: Setup, warm_up: Array | None) -> None:
         """Prepare the solver, and run it on ``warm_up`` so that the first frame is quick."""
-        from codedlight.run.reconstruction import Reconstructor
         from codedlight.run.threads import one_thread_each
 
         if self._settings is not None:
-            run = Reconstructor(setup, self._settings)
-            self._solve = lambda data: run(data).image
+            setup.microscope.check_options(self._settings)
+            self._fresh_solver = partial(setup.microscope.live_solver, setup, self._settings)
+            self._solve = self._fresh_solver() or _EachAlone(setup, self._settings)
             # Without a model, a frame is too small to share, and a second thread only waits.
             if warm_up is not None and self._settings.model is None:
                 self._borrowed.enter_context(one_thread_each())
         self._borrowed.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_S)
         if warm_up is not None:
-            self._batch = self._most = max(BATCH_PIXELS // self._solve(warm_up[None]).size, 1)
+            images = self._solve(np.stack([warm_up] * setup.cycle), np.arange(setup.cycle))
+            self._batch = self._most = max(BATCH_PIXELS // images[0].size, 1)
+            self._forget_the_past()
         self._threads = [Thread(target=job, daemon=True) for job in (self._reconstruct, self._show)]
         for thread in self._threads:
             thread.start()
+
+    def _forget_the_past(self) -> None:
+        self._solve = self._fresh_solver() or self._solve
 
     def submit(self, first: int, data: Array | Callable[[], Any], ended_s: Array) -> None:
         """Offer several frames' data, or a function that opens one's. This never blocks."""
@@ -122,10 +148,17 @@ class Live:
             for start in range(0, len(ended_s), self._batch):
                 part = slice(start, min(start + self._batch, len(ended_s)))
                 piece = data if callable(data) else data[part]
-                self._waiting.append(_Arrival(first + part.stop - 1, piece, ended_s[part]))
+                numbers = first + np.arange(part.start, part.stop)
+                self._waiting.append(_Arrival(numbers, piece, ended_s[part]))
             while self._waiting[0].ended_s[-1] < ended_s[-1] - BACKLOG_S:
                 self._waiting.popleft()
             self._changed.notify_all()
+
+    def take_back(self) -> None:
+        """Let no frame that was offered so far inform a later one, whose numbers may repeat."""
+        with self._changed:
+            self._waiting.clear()
+            self._taken_back = True
 
     def _next(self, falling_behind: bool) -> list[_Arrival]:
         """A batch of the oldest frames that wait, or else of the newest, dropping the rest."""
@@ -138,7 +171,10 @@ class Live:
                 frames += len(taken[-1].ended_s)
             if falling_behind:
                 self._waiting.clear()
-            return taken[:: -1 if falling_behind else 1]
+            taken_back, self._taken_back = self._taken_back, False
+        if taken_back:
+            self._forget_the_past()
+        return taken[:: -1 if falling_behind else 1]
 
     def _reconstruct(self) -> None:
         slow_batches, previous = 0, (-1, -np.inf)
@@ -146,19 +182,21 @@ class Live:
             while taken := self._next(slow_batches >= SLOW_BATCHES):
                 began_s, last = time.perf_counter(), taken[-1]
                 if callable(last.data):
-                    image = self._solve(last.data())
+                    images = self._solve(Stacked([last.data()]), last.numbers)
                 else:
-                    image = self._solve(np.concatenate([one.data for one in taken]))[-1].copy()
+                    numbers = np.concatenate([one.numbers for one in taken])
+                    images = self._solve(np.concatenate([one.data for one in taken]), numbers)
+                image, frame = images[-1].copy(), int(last.numbers[-1])
                 now_s, ended_s = time.perf_counter(), np.concatenate([one.ended_s for one in taken])
                 tenths_ms = np.ceil((now_s - ended_s) * 1e4).clip(0, len(self._latencies) - 1)
                 np.add.at(self._latencies, tenths_ms.astype(int), 1)
-                period_s = (ended_s[-1] - previous[1]) / max(last.last_frame - previous[0], 1)
+                period_s = (ended_s[-1] - previous[1]) / max(frame - previous[0], 1)
                 slow = len(ended_s) >= self._batch and now_s - began_s > len(ended_s) * period_s
-                slow_batches, previous = (slow_batches + 1) * slow, (last.last_frame, ended_s[-1])
+                slow_batches, previous = (slow_batches + 1) * slow, (frame, ended_s[-1])
                 timely = int(len(ended_s) * BATCH_S / max(now_s - began_s, 1e-6))
                 with self._changed:
                     self._batch = min(max(timely, self._batch // 2, 1), self._most)
-                    self._newest = LiveImage(image, last.last_frame, self._pixel_um)
+                    self._newest = LiveImage(image, frame, self._pixel_um)
                     self._changed.notify_all()
         except Exception as error:
             self._report(f"The live view stopped, and the recording went on: {error}")

@@ -129,14 +129,28 @@ class Session:
         return FrameGrabber(camera, self.hardware.camera, virtual, self.report)
 
     def begin(
-        self, setup: Setup, warm_up: Array | None = None, data_files: dict[str, str] | None = None
+        self,
+        setup: Setup,
+        warm_up: Array | None = None,
+        data_files: dict[str, str] | None = None,
+        live_setup: Setup | None = None,
     ) -> None:
-        """Put the setup on disk with the ``data`` keys that will name its files, and start time."""
-        setup = setup.replace(axes=self.axes, origin=self.instrument.origin, truth=None)
+        """Put the setup on disk with the ``data`` keys that will name its files, and start time.
+
+        ``live_setup`` describes the data that the live view gets, if they differ.
+        """
+        fresh = {"origin": self.instrument.origin, "truth": None}
+
+        def described(plan: Axes) -> Setup:
+            """Each frame holds any channels and bins, after the axes of the plan."""
+            names, spacing = (*plan.names, *setup.axes.joint), {"interval_s", "z_step_um"}
+            axes = setup.axes.replace(names=names, **plan.model_dump(include=spacing))
+            return setup.replace(axes=axes, **fresh)
+
         if self.live is not None:
-            self.live.start(setup.replace(axes=Axes()), warm_up)
-        self.recording.begin(setup, data_files or {})
-        self._describe = lambda axes: self.recording.describe(setup.replace(axes=axes))
+            self.live.start((live_setup or setup).replace(axes=Axes(), **fresh), warm_up)
+        self.recording.begin(described(self.axes), data_files or {})
+        self._describe = lambda axes: self.recording.describe(described(axes))
         self._stage_name, self.started_s = "Acquiring", time.perf_counter()
 
     def save_image(self, series: str, place: tuple[int, ...], image: Array) -> None:
@@ -153,6 +167,8 @@ class Session:
 
     def take_back(self, frames: int) -> None:
         """Forget all but the first so many frames."""
+        if self.live is not None and frames < self.frames:
+            self.live.take_back()
         self._times.take_back(frames)
 
     def places(self) -> Iterator[tuple[int, ...]]:

@@ -12,8 +12,8 @@ from codedlight.io.images import image_files, read_image
 
 ORIGIN = "from a virtual instrument"
 
-DRIFT_PERIOD_S, DRIFT_SHARE = 4.0, 1 / 12
-"""The specimen circles once in that time, with this share of the field as radius."""
+DRIFT_SHARE = 1 / 12
+"""A lifeless specimen drifts in a circle, with this share of the field as radius."""
 
 
 class VirtualStage:
@@ -29,11 +29,16 @@ class VirtualStage:
         self.z_um = z_um
 
 
-def drift_px(time_s: Array | float, shape: tuple[int, ...]) -> Array:
-    """How far the specimen has moved, (..., yx) in whole pixels."""
-    angle = 2 * np.pi * np.asarray(time_s) / DRIFT_PERIOD_S
-    path = np.stack([np.sin(angle), 1 - np.cos(angle)], axis=-1)
-    return np.asarray(np.round(DRIFT_SHARE * min(shape) * path), int)
+def drifted(image: Array, distance_px: float) -> Array:
+    """A still image (y, x) after drifting so far. What leaves at one edge returns at the other."""
+    from scipy.ndimage import shift
+
+    if not distance_px:
+        return image
+    radius = DRIFT_SHARE * min(image.shape)
+    angle = distance_px / radius
+    moved = radius * np.array([np.sin(angle), 1 - np.cos(angle)])
+    return np.asarray(shift(image, moved, mode="grid-wrap"))
 
 
 def take_time(table: VirtualTable, since_s: float, duration_s: float) -> None:

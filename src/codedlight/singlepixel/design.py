@@ -75,7 +75,9 @@ def stated_zoom(setup: SinglePixelSetup, zoom: int | None) -> int | None:
     return zoom
 
 
-def with_patterns(setup: SinglePixelSetup, patterns: Tensor, per_frame: int | None = None) -> SinglePixelSetup:
+def with_patterns(
+    setup: SinglePixelSetup, patterns: Tensor, per_frame: int | None = None
+) -> SinglePixelSetup:
     """The same instrument showing ``patterns``, without the old readings and truth."""
     return setup.replace(
         patterns=Patterns(array=patterns.to(torch.int8).cpu().numpy(), per_frame=per_frame),
@@ -117,7 +119,9 @@ def ordered_patterns(
         if source.design and same_field and suited and source.zoom % working == 0:
             prefix = unmerge(source.patterns(), source.zoom // working)
     assert isinstance(prior, Prior)
-    make = partial(design_cycle, cycle=cycle) if cycle > 1 else partial(design_patterns, prefix=prefix)
+    make = (
+        partial(design_cycle, cycle=cycle) if cycle > 1 else partial(design_patterns, prefix=prefix)
+    )
     patterns = make(
         prior,
         (math.ceil(height / working), math.ceil(width / working)),

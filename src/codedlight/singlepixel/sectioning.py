@@ -65,6 +65,26 @@ class ThickSpecimen:
         # Far tails would become denormal numbers, on which processors crawl.
         return fraction * (fraction > 1e-9)
 
+    def pinhole_blur(self, planes_away: float, length: int, pitch_px: int) -> Array:
+        """The matrix G by which a plane f adds G f Gᵀ to a whole scan of one-pixel pinholes.
+
+        Parameters
+        ----------
+        planes_away : float
+            From the focus.
+        length : int
+            Of the plane's side, in pixels.
+        pitch_px : int
+            From one pinhole to the next.
+
+        Returns
+        -------
+        numpy.ndarray
+            Float32 ``(length, length)``.
+        """
+        blur, phase = self._blur(planes_away, length), torch.arange(length) % pitch_px
+        return np.asarray(blur * ((phase[:, None] == phase).float() @ blur))
+
     def frames(self, pictures: Array, focus: float | None = None) -> Array:
         """What the camera sees. A frame's sum is what the single-pixel detector reads.
 

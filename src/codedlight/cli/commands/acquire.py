@@ -35,6 +35,10 @@ def command(
     live: Annotated[bool, typer.Option("--live", help="Reconstruct and show as it goes.")] = False,
     model: Annotated[str | None, typer.Option(help="For the live view.")] = None,
     method: Annotated[str | None, typer.Option(help="For the live view.")] = None,
+    neighbours: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="How many earlier frames may inform a live image."),
+    ] = None,
     device: Annotated[str, typer.Option(help="For the live view: cpu, cuda.")] = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
@@ -57,6 +61,7 @@ def command(
                 live=live and LiveView(out / LIVE_NAME, screen()),
                 method=method,
                 model=model,
+                neighbours=neighbours,
                 device=device,
                 overwrite=overwrite,
                 progress=progress,

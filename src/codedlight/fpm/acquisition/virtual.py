@@ -1,6 +1,7 @@
 """A virtual LED-array microscope, whose array is not quite where its setup says."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,31 @@ from codedlight.fpm.acquisition.scans import colours_of
 from codedlight.fpm.physics import camera, simulation
 from codedlight.fpm.physics.sampling import upsampling
 from codedlight.fpm.setup import FpmSetup, Frames
-from codedlight.hardware.config import Hardware
+from codedlight.hardware.config import Hardware, VirtualTable
 from codedlight.hardware.devices import Colour, Instrument
-from codedlight.hardware.virtual import ORIGIN, VirtualStage, drift_px, take_time, users_specimen
+from codedlight.hardware.virtual import ORIGIN, VirtualStage, drifted, take_time, users_specimen
 
 OFFSET_MM, ROTATION_DEG, DEFOCUS_UM, BRIGHTNESS_SPREAD = (0.3, -0.2), 0.6, 4.0, 0.04
 """The errors of a carefully built instrument. ``misalignment`` multiplies them."""
 
 DARK_LEVEL, READ_NOISE = 100.0, 1.5
 """In counts, as a scientific CMOS camera has them."""
+
+GROWTH = 0.01
+"""The share by which a living cell's integrated phase rises in each time point."""
+
+
+def _moving_specimen(
+    table: VirtualTable, shape: tuple[int, int], pixel_um: float, folder: Path
+) -> Callable[[int], Array]:
+    """The complex specimen at each time point."""
+    if table.specimen == "living":
+        return specimens.Colony(shape, pixel_um, table.speed_px * pixel_um, GROWTH, table.seed).at
+    if table.specimen is None:
+        still = specimens.cells(shape, pixel_um, table.seed)
+    else:
+        still = specimens.from_picture(users_specimen(folder, table.specimen, 0, shape))
+    return lambda number: drifted(still, number * table.speed_px)
 
 
 class VirtualFpm:
@@ -49,20 +66,19 @@ class VirtualFpm:
         )
         zoom = upsampling(setup)
         shape = (table.frame_shape[0] * zoom, table.frame_shape[1] * zoom)
-        if table.specimen is None:
-            self.specimen = specimens.cells(shape, setup.optics.pixel_um / zoom, table.seed)
-        else:
-            self.specimen = specimens.from_picture(users_specimen(folder, table.specimen, 0, shape))
+        self._specimen_at = _moving_specimen(table, shape, setup.optics.pixel_um / zoom, folder)
+        self.specimen, self._step = self._specimen_at(0), 0
         self.levels = np.zeros(leds.count)
         self._colour: Colour = "white"
-        self._stage, self._exposure_ms, self._drift = VirtualStage(), 1.0, (0, 0)
+        self._stage, self._exposure_ms = VirtualStage(), 1.0
         self._rendered: dict[int, tuple[tuple[float, ...], Array]] = {}
         self.instrument = Instrument(
             leds=self, camera=self, stage=self._stage, origin=ORIGIN, before_time_point=self._move
         )
 
     def _move(self, number: int, time_s: float) -> None:
-        self._drift = tuple(drift_px(time_s if number else 0, self.specimen.shape))
+        if number != self._step:
+            self.specimen, self._step = self._specimen_at(number), number
 
     def light(self, levels: Array, colour: Colour) -> None:
         self.levels, self._colour = levels, colour
@@ -76,12 +92,11 @@ class VirtualFpm:
 
     def _each_led(self, channel: int) -> Array:
         """The clean frame of every LED alone, (leds, y, x). LEDs are incoherent, so these add."""
-        state, optics = (self._stage.z_um, *self._drift), self.true_setup.optics
+        state, optics = (self._stage.z_um, self._step), self.true_setup.optics
         if self._rendered.get(channel, [None])[0] != state:
             focused = optics.replace(defocus_um=[z + self._stage.z_um for z in optics.defocus_um])
-            specimen = np.roll(self.specimen, self._drift, (0, 1))
             setup, shape = self.true_setup.replace(optics=focused), self._table.frame_shape
-            self._rendered[channel] = state, simulation.render(setup, specimen, shape, channel)
+            self._rendered[channel] = state, simulation.render(setup, self.specimen, shape, channel)
         return self._rendered[channel][1]
 
     def snap(self) -> Array:

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from codedlight.core.errors import InputError
+from codedlight.core.schema import Axes
 from codedlight.hardware.config import Hardware, Mode
 from codedlight.hardware.devices import Instrument, needed
 from codedlight.hardware.session import Recorder, Session
 from codedlight.singlepixel.acquisition import images, readings
 from codedlight.singlepixel.acquisition.mirrors import Placement
+from codedlight.singlepixel.acquisition.resolving import Split
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 SERIES: dict[Mode, list[str]] = {
@@ -28,6 +31,14 @@ class SinglePixelRecorder(Recorder):
         self.devices += ["camera"] * (hardware.mode != "patterns")
         if self.needs_solver:
             _ = setup.pattern_count  # Refuses a setup whose patterns are still to be designed.
+            if Split.of(setup).shape and hardware.mode == "pairs":
+                raise InputError(
+                    "training pairs have no channels or arrival times, as the camera sees none. "
+                    "Remove them from [axes]."
+                )
+        else:
+            unresolved = setup.readings.replace(response=None, response_array=None)
+            self._setup = setup.replace(axes=Axes(), readings=unresolved)
 
     def virtual(self, folder: Path) -> Instrument:
         from codedlight.singlepixel.acquisition.virtual import VirtualSinglePixel

@@ -24,15 +24,13 @@ from codedlight.hardware.devices import (
     TimedProjector,
 )
 from codedlight.singlepixel.acquisition.mirrors import Pictures, Placement
+from codedlight.singlepixel.acquisition.pulses import JITTER, Pulses
 
 POLL_S = 0.005
 """Short beside a live view's delay, and long beside the work of one poll."""
 
 SILENCE_S = 0.5
 """With no pulse for this long, and for a few pictures, no more are coming."""
-
-JITTER = 0.02
-"""A true pulse comes within this share of a picture of when it is due."""
 
 DARK_S = 0.2
 """Long enough to know a dark rate of 500 counts a second to a tenth."""
@@ -45,62 +43,19 @@ NO_SYNC = "Check the cable from the projector's sync output to the counter."
 
 @dataclass(frozen=True)
 class Counts:
-    """Whole passes through a sequence, (passes, pictures), and when each ended (perf_counter)."""
+    """Whole passes through a frame's pictures, and when each ended (perf_counter)."""
 
     values: Array
+    """(passes, ..., pictures), with any channels and arrival-time bins between."""
     ended_s: Array
-    spoiled: tuple[int, ...] = ()
-    """The passes of this run that were left out, because a pulse was missed in them."""
+    passes: Array
+    """Their numbers within the run."""
+    spoiled: int
+    """How many were left out, because a pulse was missed in them."""
 
 
 class SyncLost(Missed):
     """A run's pulses do not add up, so all of its readings may be shifted."""
-
-
-class Pulses:
-    """Numbers a run's sync pulses, and cuts the counts between them into passes."""
-
-    def __init__(self, pictures: int, picture_s: float) -> None:
-        self._pictures, self._picture_s = pictures, picture_s
-        self.last, self.last_s = -1, 0.0
-        self._first_pass = 0
-        self._totals, self._times = np.empty(0), np.empty(0)
-
-    def _numbered(self, times_s: Array) -> Array:
-        """Each pulse's picture, or −1 for one that came when none was due."""
-        if self.last < 0:
-            self.last_s = float(times_s[0]) - self._picture_s
-        steps = np.diff(times_s, prepend=self.last_s) / self._picture_s
-        if (abs(steps - 1) < JITTER).all():
-            self.last, self.last_s = self.last + len(steps), float(times_s[-1])
-            return np.arange(self.last - len(steps), self.last) + 1
-        numbers = np.full(len(times_s), -1)
-        for place, time_s in enumerate(times_s.tolist()):
-            step = (time_s - self.last_s) / self._picture_s
-            # Two clocks drift apart a little over a long gap.
-            if step > 0.5 and abs(step - round(step)) < JITTER + 2e-4 * step:
-                self.last, self.last_s = self.last + round(step), time_s
-                numbers[place] = self.last
-        return numbers
-
-    def feed(self, totals: Array, times_s: Array) -> tuple[Array, Array, Array]:
-        """The passes that these pulses complete: their numbers, counts and ends. NaN if missed."""
-        numbers = self._numbered(times_s)
-        known, length = numbers >= 0, self._pictures
-        start = self._first_pass * length
-        gap = np.full(self.last + 1 - start - len(self._totals), np.nan)
-        all_totals, all_times = (
-            np.concatenate([kept, gap]) for kept in (self._totals, self._times)
-        )
-        all_totals[numbers[known] - start] = totals[known]
-        all_times[numbers[known] - start] = times_s[known]
-        passes = (len(all_totals) - 1) // length
-        done = passes * length
-        self._totals, self._times = all_totals[done:], all_times[done:]
-        self._first_pass += passes
-        counts = np.diff(all_totals[: done + 1]).reshape(passes, length)
-        ends = all_times[length : done + 1 : length]
-        return np.arange(self._first_pass - passes, self._first_pass), counts, ends
 
 
 class CountReader:
@@ -131,7 +86,7 @@ class CountReader:
         return self._timed is not None and self._pictures.count <= self._timed.capacity
 
     def dark_counts_per_s(self) -> float:
-        """The count rate under a dark picture, with whatever light leaks past the mirrors.
+        """The whole count rate under a dark picture, with whatever leaks past the mirrors.
 
         This also proves the sync line before the specimen is lit.
         """
@@ -139,29 +94,34 @@ class CountReader:
             self._projector.show(self._placement.dark())
             count = self._counter.count(DARK_S)
             self._projector.off()
-            return count / DARK_S
-        self._loaded = None
-        self.picture_us = self._timed.load([self._placement.dark()], 1, self.picture_us)
+            return float(np.sum(count)) / DARK_S
+        self._load(0, 0, closed=True)
         passes = max(round(DARK_S * 1e6 / self.picture_us), 2)
-        dark = float(self._whole_run(1, passes, passes + 1).mean()) * 1e6 / self.picture_us
+        counts = self._whole_run(1, passes, passes + 1)
+        dark = float(counts.sum()) / len(counts) * 1e6 / self.picture_us
         self._dark_per_s = dark
         return dark
 
-    def frame(self) -> Array:
-        """One count for each picture. What does not fit the projector's memory goes in parts."""
-        total = self._pictures.count
+    def frame(self, number: int) -> Array:
+        """The counts (..., pictures) of the series' frame ``number``, under its own set."""
         if self._timed is None:
-            counts = [self._stepped(levels) for levels in self._pictures.levels(0, total)]
+            shown = self._pictures.levels(*self._pictures.of_frame(number))
+            counts = [self._stepped(levels) for levels in shown]
             self._projector.off()
-            return np.round(counts)
+            return np.moveaxis(np.array(counts).round(), 0, -1)
         parts = []
-        for start in range(0, total, self._timed.capacity - 1):
-            stop = min(start + self._timed.capacity - 1, total)
+        for start, stop in self._parts(number):
             self._load(start, stop, closed=True)
             parts.append(self._whole_run(stop - start, 1, 1)[0])
-        return np.concatenate(parts)
+        return np.concatenate(parts, axis=-1)
 
-    def _stepped(self, levels: Array) -> float:
+    def _parts(self, number: int) -> list[tuple[int, int]]:
+        """A frame's pictures, in ranges that fit the projector's memory beside a closing one."""
+        assert self._timed is not None
+        (first, last), most = self._pictures.of_frame(number), self._timed.capacity - 1
+        return [(start, min(start + most, last)) for start in range(first, last, most)]
+
+    def _stepped(self, levels: Array) -> Array | float:
         self._poll()
         self._projector.show(self._placement.picture(levels))
         return self._counter.count(self.picture_us / 1e6)
@@ -170,20 +130,20 @@ class CountReader:
         """Note that something else has used the projector's memory."""
         self._loaded = None
 
-    def load_frame(self) -> None:
+    def load_frame(self, number: int) -> None:
         """Store the first pictures for ``frame``, which can take seconds."""
         if self._timed is not None:
-            self._load(0, min(self._timed.capacity - 1, self._pictures.count), closed=True)
+            self._load(*self._parts(number)[0], closed=True)
 
     def load_stream(self) -> None:
         """Store the pictures for ``stream``, which can take seconds."""
         self._load(0, self._pictures.count, closed=False)
 
     def stream(self, frames: int) -> Iterator[Counts]:
-        """Up to so many frames with no pause. SyncLost, at the end, takes them all back."""
+        """Up to so many frames with no pause, from set 0. SyncLost, at the end, takes them back."""
         self.load_stream()
         # The last picture ends only when another begins, so the sequence is played once more.
-        return self._run(self._pictures.count, frames, frames + 1)
+        return self._run(self._pictures.per_frame, frames, frames // self._pictures.cycle + 1)
 
     def _load(self, start: int, stop: int, closed: bool) -> None:
         """Store some pictures. A dark one after them, if ``closed``, gives the closing pulse."""
@@ -199,7 +159,7 @@ class CountReader:
             self._loaded = (start, stop, closed)
 
     def _whole_run(self, length: int, passes: int, repeats: int) -> Array:
-        """Counts (passes, pictures) from one run, repeated until it is sound."""
+        """Counts (passes, ..., pictures) from one run, repeated until it is sound."""
         for _ in range(TRIES):
             try:
                 batches = list(self._run(length, passes, repeats))
@@ -225,8 +185,10 @@ class CountReader:
 
     def _run(self, length: int, passes: int, repeats: int) -> Iterator[Counts]:
         assert self._timed is not None
+        assert self._loaded is not None
         picture_s = self.picture_us / 1e6
-        last = length if repeats == 1 else length * repeats - 1
+        start, stop, closed = self._loaded
+        last = (stop - start + closed) * repeats - 1
         pulses, first, doubt = Pulses(length, picture_s), np.empty((2, 0)), None
         self._counter.arm(self.picture_us)
         armed_s = heard_s = time.perf_counter()
@@ -239,14 +201,17 @@ class CountReader:
                 if len(totals):
                     heard_s = time.perf_counter()
                     if first.shape[1] < 2:
-                        first = np.hstack([first, [totals, times_s]])
+                        first = np.hstack(
+                            [first, [totals.reshape(len(totals), -1).sum(1), times_s]]
+                        )
                         if first.shape[1] >= 2 and (doubt := self._false_start(*first)):
                             break
                     numbers, counts, ends_s = pulses.feed(totals, times_s)
-                    wanted, sound = numbers < passes, ~np.isnan(counts).any(axis=1)
+                    wanted = numbers < passes
+                    sound = ~np.isnan(counts).any(axis=tuple(range(1, counts.ndim)))
                     if wanted.any():
-                        kept, spoiled = wanted & sound, tuple(numbers[wanted & ~sound].tolist())
-                        yield Counts(counts[kept], armed_s + ends_s[kept], spoiled)
+                        kept, spoiled = wanted & sound, int((wanted & ~sound).sum())
+                        yield Counts(counts[kept], armed_s + ends_s[kept], numbers[kept], spoiled)
                 # After the last pulse, listen a little longer: one more would mean a stray first.
                 quiet_s = POLL_S if pulses.last >= last else SILENCE_S + picture_s
                 if not len(totals) and asked_s - heard_s > 2 * picture_s + quiet_s:

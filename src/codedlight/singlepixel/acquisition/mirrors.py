@@ -87,12 +87,13 @@ def _thresholds(side: int) -> Array:
 
 
 class Pictures:
-    """What the mirrors show for one frame: each pattern, then its complement if paired."""
+    """What the mirrors show for each set in turn: each pattern, then its complement if paired."""
 
     def __init__(self, setup: SinglePixelSetup) -> None:
-        self._model = model = ForwardModel.from_setup(setup)
+        self._model = model = ForwardModel.from_setup(setup.whole_cycle)
         self._paired = setup.readings.mode != "single"
         self.count = model.count * setup.readings.exposures_per_pattern
+        self.cycle, self.per_frame = setup.cycle, self.count // setup.cycle
         array = setup.patterns.array
         stop = model.count if array is not None or setup.patterns.family == "fourier" else 1
         # A fringe's crest may fall between pixels, and must not be scaled up to a full mirror.
@@ -101,6 +102,11 @@ class Pictures:
             self.peak = max(self.peak, float(self._rows(start, stop).abs().max()))
         for start in range(0, stop, BATCH):
             self.is_grey |= bool((self._levels(start, stop) % 1).any())
+
+    def of_frame(self, number: int) -> tuple[int, int]:
+        """The start and stop of the pictures that a series' frame is read with."""
+        start = number % self.cycle * self.per_frame
+        return start, start + self.per_frame
 
     def _rows(self, start: int, stop: int) -> Tensor:
         return self._model.patterns(start, min(start + BATCH, stop))
@@ -130,7 +136,7 @@ def bitmap_writer(setup: SinglePixelSetup, size: str) -> Callable[[SinglePixelSe
     placement = Placement.of(setup.image.shape, (int(match[2]), int(match[1])), projector)
 
     def write(designed: SinglePixelSetup, folder: Path) -> None:
-        """Each pattern, followed by its complement if that is shown."""
+        """Each pattern, followed by its complement if that is shown, set after set."""
         pictures = Pictures(designed)
         for number, levels in enumerate(pictures.levels(0, pictures.count)):
             Image.fromarray(placement.picture(levels)).save(folder / f"exposure_{number:06d}.bmp")

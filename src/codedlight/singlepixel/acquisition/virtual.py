@@ -18,15 +18,14 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.hardware.config import Hardware
 from codedlight.hardware.devices import DeviceError, Instrument
-from codedlight.hardware.virtual import ORIGIN, VirtualStage, drift_px, take_time, users_specimen
-from codedlight.singlepixel import specimens
+from codedlight.hardware.virtual import ORIGIN, take_time
 from codedlight.singlepixel.acquisition.mirrors import GREY_MIRRORS, Pictures, Placement
 from codedlight.singlepixel.acquisition.readings import as_counted
-from codedlight.singlepixel.confocal import pinholes
-from codedlight.singlepixel.physics.detector import detect
-from codedlight.singlepixel.physics.forward import ForwardModel
+from codedlight.singlepixel.acquisition.resolving import Split
+from codedlight.singlepixel.acquisition.specimen import Specimen
+from codedlight.singlepixel.physics.detector import detect_bins
+from codedlight.singlepixel.physics.forward import ForwardModel, unmerge
 from codedlight.singlepixel.physics.optics import double_pass
-from codedlight.singlepixel.sectioning import ThickSpecimen
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 BORDER_MIRRORS = 8
@@ -35,11 +34,13 @@ MEMORY_BYTES = 2**28
 """Bounds the pictures that the virtual mirrors store."""
 DARK_COUNTS_PER_S = 200.0
 """Usual for a photon counter. It applies where the setup states none."""
-LAYER_UM, OTHER_LAYERS = 6.0, 0.5
-"""Above and below the nuclei in focus lie others, this far away and this bright."""
+RESPONSE_PHOTONS = 1e6
+"""In the counter's measurement of its own instrument response."""
 
-MOST_PULSES = 2**16
-"""How many pulses one read gives when nothing paces them."""
+MOST_COUNTS = 2**16
+"""How many counts one read gives at most."""
+FASTEST_FRAMES_PER_S, FAST_STEPS_PER_S = 100, 25
+"""The specimen takes a step a frame. In a faster stream it takes so many, as each is drawn anew."""
 
 CAMERA_ZOOM, CAMERA_TURN_DEG, CAMERA_SLANT = 2.0, 2.0, 0.03
 """The camera's view of the mirrors, for registration to find."""
@@ -47,63 +48,19 @@ CAMERA_COUNTS_PER_MS, CAMERA_DARK, READ_NOISE = 8000.0, 100.0, 2.0
 """A 16-bit scientific camera, which fills in a few milliseconds."""
 
 
-class Specimen:
-    """The fluorescent volume under the objective."""
-
-    def __init__(self, setup: SinglePixelSetup, hardware: Hardware, folder: Path) -> None:
-        self._setup, self._hardware, self._folder = setup, hardware, folder
-        self.stage, self.time_s, self._field = VirtualStage(), 0.0, 0
-        self._volume = self._draw()
-        self._sections: dict[float, Array] = {}
-
-    def _draw(self) -> Array:
-        table, shape = self._hardware.virtual, self._setup.image.shape
-        seed, side = np.random.default_rng([table.seed, self._field]), min(shape)
-        if self._hardware.mode == "registration":
-            return np.ones((1, *shape), np.float32)
-        if table.specimen == "beads":
-            return specimens.microspheres(1, shape, diameter_px=side * 36 / 128, seed=seed)
-        if table.specimen not in (None, "nuclei"):
-            return users_specimen(self._folder, table.specimen, self._field, shape)[None]
-        layers = specimens.nuclei(3, shape, diameter_px=max(side * 28 / 128, 3), seed=seed)
-        return layers * np.array([OTHER_LAYERS, 1, OTHER_LAYERS], np.float32)[:, None, None]
-
-    def move(self, number: int, time_s: float) -> None:
-        """Drift, or go to a new field where training pairs are being collected."""
-        if self._hardware.mode != "pairs":
-            self.time_s = time_s if number else 0.0
-        elif number != self._field:
-            self._field, self._sections = number, {}
-            self._volume = self._draw()
-
-    def seen(self, pictures: Array, z_um: float | None = None) -> Array:
-        """The light that returns through each of (pictures, y, x), summed."""
-        still = z_um is not None
-        drift = tuple(drift_px(0 if still else self.time_s, self._volume.shape[1:]))
-        volume, pixel_um = np.roll(self._volume, drift, (1, 2)), self._setup.image.pixel_um or 0.65
-        focus = len(volume) // 2 + (self.stage.z_um if z_um is None else z_um) / LAYER_UM
-        thick = ThickSpecimen(volume, pixel_um=pixel_um, z_step_um=LAYER_UM)
-        return np.asarray(thick.frames(pictures, focus).sum(axis=0))
-
-    def section(self, z_um: float) -> Array:
-        """The confocal image at one depth, before any drift."""
-        if z_um not in self._sections:
-            shape = self._setup.image.shape
-            scan = pinholes(shape, "points", 4) if min(shape) >= 4 else np.ones((1, *shape))
-            self._sections[z_um] = self.seen(scan, z_um)
-        return self._sections[z_um]
-
-
 class VirtualSinglePixel:
-    """A ``TimedProjector``, a ``PhotonCounter`` and a ``Camera`` around one specimen."""
+    """A ``TimedProjector``, a ``ResolvingCounter`` and a ``Camera`` around one specimen."""
 
     full_scale = 2**16 - 1
 
     def __init__(self, setup: SinglePixelSetup, hardware: Hardware, folder: Path) -> None:
         self._setup, self._table = setup, hardware.virtual
-        self.specimen = Specimen(setup, hardware, folder)
+        self._split = Split.of(setup)
+        self.specimen = Specimen(setup, hardware, self._split, folder)
+        self._pictures = Pictures(setup) if setup.has_patterns else None
+        self._per_frame = self._pictures.per_frame if self._pictures else 1
         (height, width), table = setup.image.shape, hardware.projector
-        grey = setup.has_patterns and Pictures(setup).is_grey
+        grey = self._pictures and self._pictures.is_grey
         scale = (table and table.mirrors_per_pixel) or (
             -(-2 * GREY_MIRRORS // setup.zoom) if grey else 1
         )
@@ -117,7 +74,8 @@ class VirtualSinglePixel:
         self._stored = self.showing = np.zeros((1, height, width), np.float32)
         self._stored_weights = self._weights = self._weigh(self.showing)
         self._picture_s = self._armed_s = self._started_s = 0.0
-        self._pulses = self._sent = self._total = 0
+        self._pulses = self._sent = 0
+        self._total = np.zeros(1, np.int64)
         self._exposure_ms = 1.0
         self._random = np.random.default_rng(self._table.seed)
         self._generator = torch.Generator().manual_seed(self._table.seed)
@@ -131,8 +89,8 @@ class VirtualSinglePixel:
         """The factor by which the first field gives each pattern pair the stated photons."""
         section = self.specimen.section(0.0)
         light = float(section.sum())
-        if self._setup.has_patterns:
-            model, peak = ForwardModel.from_setup(self._setup), Pictures(self._setup).peak
+        if self._pictures is not None:
+            model, peak = ForwardModel.from_setup(self._setup.whole_cycle), self._pictures.peak
             light = float(model.light(torch.from_numpy(section)).mean()) / peak
         return self._table.photons / max(light, 1e-30)
 
@@ -147,21 +105,26 @@ class VirtualSinglePixel:
 
         Mirrors are not told which half of a pair they show, so it is known by its picture.
         """
-        if self._setup.readings.complement_gain == 1 or not self._setup.has_patterns:
+        pictures = self._pictures
+        if self._setup.readings.complement_gain == 1 or pictures is None:
             return set()
-        pictures = Pictures(self._setup)
         shown = map(self._placement.picture, pictures.levels(0, pictures.count))
         hashes = [hash(self._passed(picture).tobytes()) for picture in shown]
         return set(hashes[1::2]) - set(hashes[::2])
 
-    def _weigh(self, pictures: Array) -> Tensor:
-        """What each of (pictures, y, x) weighs the specimen by, as the counter sees it."""
-        weights = double_pass(torch.from_numpy(pictures), self._setup.optics)
+    def _weigh(self, pictures: Array) -> tuple[Tensor, int]:
+        """What each of (pictures, y, x) weighs the specimen by, and the zoom of those weights."""
+        weights, zoom = (
+            double_pass(torch.from_numpy(pictures), self._setup.optics),
+            self._setup.zoom,
+        )
+        coarse = weights[:, ::zoom, ::zoom].contiguous()
+        weights, zoom = (coarse, zoom) if unmerge(coarse, zoom).equal(weights) else (weights, 1)
         if not self._complements:
-            return weights
+            return weights, zoom
         gain = self._setup.readings.complement_gain
         gains = [gain if hash(each.tobytes()) in self._complements else 1.0 for each in pictures]
-        return weights * torch.tensor(gains)[:, None, None]
+        return weights * torch.tensor(gains)[:, None, None], zoom
 
     def show(self, picture: Array) -> None:
         self.showing, self._pulses = self._passed(picture)[None], 0
@@ -183,18 +146,29 @@ class VirtualSinglePixel:
         self._pulses, self._sent = (repeats or 0) * len(self._stored), 0
 
     def arm(self, picture_us: float) -> None:
-        self._armed_s, self._total = time.perf_counter(), 0
+        self._armed_s, self._total = time.perf_counter(), np.zeros(1, np.int64)
 
-    def _detected(self, times_s: Array, seconds: float, chosen: Array) -> Array:
-        """Counts for the ``chosen`` pictures among those showing, each at the specimen's time."""
-        section = self.specimen.section(self.specimen.stage.z_um)
-        drifts, light = drift_px(times_s, section.shape), np.empty(len(chosen))
-        changes = np.flatnonzero(np.diff(drifts, axis=0).any(axis=1)) + 1
-        for start, stop in pairwise([0, *changes, len(chosen)]):
-            pictures, which = np.unique(chosen[start:stop], return_inverse=True)
-            model = ForwardModel.from_patterns(self._weights[torch.from_numpy(pictures)])
-            image = torch.from_numpy(np.roll(section, drifts[start], (0, 1)))
-            light[start:stop] = self._photons * model.measure(image).numpy()[which]
+    def resolve(self, channels: int, bins: int, bin_ns: float | None) -> Array:
+        if (channels, bins) != self.specimen.shares.shape[1:]:
+            raise DeviceError("this virtual counter was made for another setup's channels or bins.")
+        response = self.specimen.arrivals(np.zeros(1))[:, 0]
+        return np.asarray(self._random.poisson(RESPONSE_PHOTONS * response))
+
+    def _light(self, steps: Array, chosen: Array) -> Array:
+        """Of each part of the specimen, (pictures, parts), at each of the pictures' ``steps``."""
+        weights, zoom = self._weights
+        light = np.empty((len(chosen), len(self.specimen.shares)))
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(steps)) + 1, len(chosen)]):
+            parts = self.specimen.parts(self.specimen.stage.z_um, int(steps[start]))
+            low, high = chosen[start:stop].min(), chosen[start:stop].max() + 1
+            model = ForwardModel.from_patterns(weights[low:high], zoom)
+            each = model.measure(torch.from_numpy(parts)).numpy().T
+            light[start:stop] = self._photons * each[chosen[start:stop] - low]
+        return light
+
+    def _detected(self, steps: Array, seconds: float, chosen: Array) -> Array:
+        """Counts (pictures, channels, bins) for the ``chosen`` pictures among those showing."""
+        light = np.tensordot(self.specimen.shares, self._light(steps, chosen), (0, 1))
         stated = self._setup.readings
         states_dark = "dark_counts_per_s" in stated.model_fields_set
         detector = as_counted(stated).replace(
@@ -203,33 +177,43 @@ class VirtualSinglePixel:
             pattern_us=seconds * 1e6,
             dark_counts_per_s=stated.dark_counts_per_s if states_dark else DARK_COUNTS_PER_S,
         )
-        counts = detect(torch.from_numpy(light)[:, None], detector, self._generator)
-        return counts.numpy().astype(np.int64)
+        exposures, share = torch.from_numpy(light)[..., None], self._split.bin_share
+        counts = detect_bins(exposures, detector, share, self._generator, noise=True)
+        return counts.permute(2, 0, 1).numpy().astype(np.int64)
+
+    def _steps(self, passes: Array) -> Array:
+        """The specimen's step in each of a run's frames. It moves between them, not within one."""
+        if self._pulses <= self._per_frame + 1:
+            return np.full(len(passes), self.specimen.step)
+        frame_s = self._per_frame * self._picture_s
+        rate = 1 if frame_s * FASTEST_FRAMES_PER_S >= 1 else FAST_STEPS_PER_S * frame_s
+        return np.asarray((self.specimen.step + passes) * rate, int)
 
     def read(self) -> tuple[Array, Array]:
-        due = self._sent + MOST_PULSES
+        due = self._sent + max(MOST_COUNTS // self.specimen.shares[0].size, 1)
         if self._table.real_time:
-            due = math.floor((time.perf_counter() - self._started_s) / self._picture_s) + 1
+            due = min(
+                due, math.floor((time.perf_counter() - self._started_s) / self._picture_s) + 1
+            )
         pulses = np.arange(self._sent, min(due, self._pulses))
         if not len(pulses):
             return np.empty(0, np.int64), np.empty(0)
-        # Each pulse ends the picture before it. The specimen moves between frames, not within one.
-        passes, chosen = np.divmod(np.maximum(pulses - 1, 0), len(self.showing))
-        times_s = self.specimen.time_s + passes * len(self.showing) * self._picture_s
-        totals = self._total + np.cumsum(
-            self._detected(times_s, self._picture_s, chosen) * (pulses > 0)
-        )
-        self._sent, self._total = int(pulses[-1]) + 1, int(totals[-1])
-        return totals, self._started_s - self._armed_s + pulses * self._picture_s
+        ended = np.maximum(pulses - 1, 0)  # Each pulse ends the picture before it.
+        steps = self._steps(ended // self._per_frame)
+        counts = self._detected(steps, self._picture_s, ended % len(self.showing))
+        totals = self._total + np.cumsum(counts * (pulses > 0)[:, None, None], axis=0)
+        self._sent, self._total = int(pulses[-1]) + 1, totals[-1]
+        times_s = self._started_s - self._armed_s + pulses * self._picture_s
+        return totals if self._split.shape else totals[:, 0, 0], times_s
 
     def disarm(self) -> None:
         self._pulses = 0
 
-    def count(self, seconds: float) -> float:
+    def count(self, seconds: float) -> Array | float:
         began = time.perf_counter()
-        (counts,) = self._detected(np.array([self.specimen.time_s]), seconds, np.zeros(1, int))
+        (counts,) = self._detected(np.array([self.specimen.step]), seconds, np.zeros(1, int))
         take_time(self._table, began, seconds)
-        return float(counts)
+        return counts if self._split.shape else float(counts[0, 0])
 
     def _camera_view(self) -> Array:
         (height, width), error = self._placement.shape, self._table.misalignment
