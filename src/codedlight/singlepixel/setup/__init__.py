@@ -1,14 +1,15 @@
 """The description of a single-pixel microscope. ``docs/setup-single-pixel.md`` has the keys."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from codedlight.core.arrays import Array, ValuesT
 from codedlight.core.errors import InputError
 from codedlight.core.saturation import FULL_SCALES
-from codedlight.core.schema import InMemory, Setup, Table, within
+from codedlight.core.schema import InMemory, Setup, Table, listed, within
 from codedlight.singlepixel.setup.patterns import MOST_PIXELS, SELECTING_ORDERS, Order, Patterns
 
 if TYPE_CHECKING:
@@ -20,6 +21,11 @@ Mode = Literal["pairs", "differences", "single"]
 
 READING_RANGE = (1e-18, 1e18)
 """Sizes whose squares single precision can hold."""
+LEAST_SET = 8
+"""Fewer patterns than this would divide a cycle by chance."""
+
+MarkerLines = Annotated[tuple[Literal[1, 2, 3, 4], ...], BeforeValidator(listed)]
+Inputs = Annotated[tuple[Annotated[int, Field(ge=0, lt=4096)], ...], BeforeValidator(listed)]
 
 
 class Image(Table):
@@ -70,6 +76,17 @@ class Readings(Table):
     """Of a raw trace whose steps cannot be found: the samples from one picture to the next."""
     trace_start: float | None = Field(None, ge=0)
     """Of such a trace: the sample, counted from 0, at which the first picture begins."""
+    picture_marker: MarkerLines | None = None
+    """Of time tags: the marker lines that begin pictures."""
+    frame_marker: Literal[0, 1, 2, 3, 4] | None = None
+    """The marker line that parts frames, or 0 for none."""
+    pictures_per_marker: PositiveInt | None = None
+    skip_markers: int | None = Field(None, ge=0)
+    """How many picture markers come before the first whole frame."""
+    missed_markers: bool | None = None
+    """Whether a gap of a few whole pictures lacks markers, or else is a pause."""
+    detectors: Inputs | None = None
+    """Of a photon counter's file: the inputs to read, counted from 0."""
     response: str | None = None
     """A file of the measured instrument response. In Python, the counts themselves."""
     response_array: InMemory = None
@@ -104,6 +121,8 @@ class Readings(Table):
                 'swapped and complement_gain belong to mode = "pairs". For differences, give '
                 "inverted and offset."
             )
+        if self.detectors is not None and not 0 < len(self.detectors) == len(set(self.detectors)):
+            raise ValueError("detectors is empty or names one twice. List each once.")
         if self.noise is not None and self.unit:
             raise ValueError("photon counts tell their own noise. Remove noise or unit.")
         counts = self.response_array
@@ -364,6 +383,22 @@ class SinglePixelSetup(Setup):
                 "bins. Measure it with the same bins, once or for each channel."
             )
 
+    def cycling_remedy(self, readings: int) -> str:
+        """For an error: the ``per_frame`` with which so many readings would be whole frames."""
+        per_pattern = self.readings.per_pattern
+        each = math.gcd(readings, self.cycle_count * per_pattern) // per_pattern
+        is_likely = each >= LEAST_SET or 1 < each == readings / per_pattern
+        if (
+            readings % per_pattern
+            or not is_likely
+            or each in (self.cycle_count, self.pattern_count)
+        ):
+            return ""
+        return (
+            f"If the patterns were shown as {self.cycle_count // each} sets in turn, set "
+            f"[patterns] per_frame = {each}."
+        )
+
     def leading_shape(self, data_shape: tuple[int, ...]) -> tuple[int, ...]:
         """The axes before (readings,)."""
         found, patterns = data_shape[-1] if data_shape else 1, self.pattern_count
@@ -377,6 +412,7 @@ class SinglePixelSetup(Setup):
             remedy = f"The array is shaped {data_shape}: save it with the readings last."
         else:
             remedy = "Look for missing or extra readings, or set [patterns] count."
+        remedy = f"{self.cycling_remedy(found)} {remedy}".lstrip()
         raise InputError(
             f"there are {found} readings a frame, but {patterns} patterns with mode = "
             f'"{self.readings.mode}" give {self.reading_count}. {remedy}'
