@@ -5,7 +5,7 @@ from typing import Any
 from codedlight.api.files import load
 from codedlight.core.capture import Capture
 from codedlight.core.errors import InputError, blaming
-from codedlight.core.findings import AS_NAMED, Findings
+from codedlight.core.findings import AS_NAMED, AS_RECORDED, Findings
 from codedlight.core.progress import Progress, silent
 from codedlight.core.schema import Setup
 from codedlight.io import PathLike
@@ -40,9 +40,11 @@ def check(source: Capture[Any] | Setup | PathLike, *, progress: Progress = silen
         findings.facts["Data"] = "none: this describes an instrument alone"
     else:
         findings.facts["Data"] = f"{capture.data.dtype}, shaped {tuple(capture.data.shape)}"
-        if named := [note for note in capture.notes if note.startswith(AS_NAMED)]:
-            findings.facts["Names"] = " ".join(named)
-        findings.warnings += [note for note in capture.notes if note not in named]
+        told = {"Names": AS_NAMED, "Recording": AS_RECORDED}
+        for label, opening in told.items():
+            if found := [note for note in capture.notes if note.startswith(opening)]:
+                findings.facts[label] = " ".join(found)
+        findings.warnings += [n for n in capture.notes if not n.startswith(tuple(told.values()))]
         axes = zip(capture.leading_shape, capture.axis_names, strict=True)
         if series := [f"{length} {AXIS_WORDS[name]}" for length, name in axes]:
             findings.facts["Series"] = " × ".join(series)

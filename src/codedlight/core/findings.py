@@ -13,6 +13,8 @@ LISTED = 8
 """A message names so many frames or patterns, and counts the rest."""
 AS_NAMED = "The frames' names give their"
 """A capture's notes that open so tell what was read. Its others tell of guesses, and warn."""
+AS_RECORDED = "The photon counter recorded"
+"""So does the note that opens so."""
 
 
 class Drawing(Protocol):

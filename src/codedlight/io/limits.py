@@ -29,6 +29,9 @@ ARRAY_BYTES = 4 * GIB
 FRAME_PIXELS = 2**29
 """23,000 pixels square, twice the largest sensors."""
 
+PICTURES = 2**26
+"""In one file of time tags. Each takes some 100 bytes while its markers are read."""
+
 STACK_BYTES = 2**14 * GIB
 """Data that are read piece by piece."""
 

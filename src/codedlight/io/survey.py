@@ -156,10 +156,12 @@ def items_in(folder: Path, problems: list[InputError]) -> Iterator[Item]:
             if entry.is_dir() or kinds.is_image(entry):
                 yield _stack(entry, "." if entry == folder else entry.name)
             elif entry.is_file() and suffix in kinds.TEXT_TABLE_SUFFIXES:
-                table = read_table(entry)
+                table = read_table(entry, ExpectedTable(has_labels=True))
                 yield Item(entry.name, table.values.shape, is_table=True, headers=table.headers)
             elif entry.is_file() and suffix in kinds.WORKBOOK_SUFFIXES:
                 yield from _sheets(entry, problems)
+            elif entry.is_file() and kinds.is_photons(entry):
+                yield _recording(entry)
             elif entry.is_file() and kinds.is_container(entry):
                 yield from _arrays(entry)
         except InputError as error:
@@ -176,11 +178,21 @@ def _stack(path: Path, name: str) -> Item:
     return Item(name, shape, is_pictures=not kinds.is_zarr(path))
 
 
+def _recording(path: Path) -> Item:
+    """A photon counter's file, by about how many frames and pictures it has."""
+    from codedlight.io.formats import ptu, sdt
+
+    if kinds.is_time_tags(path):
+        return Item(path.name, ptu.read_time_tags(path).rough_shape)
+    blocks, rows, columns = sdt.read_curves(path).counts.shape[1:4]
+    return Item(path.name, (blocks, rows * columns))
+
+
 def _sheets(path: Path, problems: list[InputError]) -> Iterator[Item]:
     sheets = read_sheets(path)
     for sheet in sheets:
         try:
-            table = parse_table(sheet.text, ExpectedTable())
+            table = parse_table(sheet.text, ExpectedTable(has_labels=True))
         except InputError as error:
             problems.append(sheet.blamed(error))
         else:

@@ -7,6 +7,7 @@ PICTURE_SUFFIXES = (".png", ".bmp", ".jpg", ".jpeg", ".pgm")
 IMAGE_SUFFIXES = (*TIFF_SUFFIXES, *PICTURE_SUFFIXES)
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 CONTAINER_SUFFIXES = (".npy", ".npz", ".mat", ".tdms", *HDF5_SUFFIXES)
+PHOTON_SUFFIXES = (".ptu", ".sdt")
 TEXT_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".lvm", ".asc")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
@@ -22,6 +23,16 @@ def is_image(path: Path) -> bool:
 def is_container(path: Path) -> bool:
     """Whether a file holds named arrays."""
     return path.suffix.lower() in CONTAINER_SUFFIXES
+
+
+def is_photons(path: Path) -> bool:
+    """Whether a file is a photon counter's own."""
+    return path.suffix.lower() in PHOTON_SUFFIXES
+
+
+def is_time_tags(path: Path) -> bool:
+    """Whether a file is PicoQuant's, with a record for each photon."""
+    return path.suffix.lower() == ".ptu"
 
 
 def is_matlab(path: Path) -> bool:

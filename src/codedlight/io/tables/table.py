@@ -26,6 +26,8 @@ class ExpectedTable:
     fits: Fits = lambda rows, columns: False
     is_matrix: bool = False
     """Whether all the columns are used together, so that a single one can never serve."""
+    has_labels: bool = False
+    """Whether rising numbers, such as wavelengths, may head the columns after the first."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def parse_table(text: str, expected: ExpectedTable) -> NumberTable:
     saved = printed_lines(text, expected) or text.split("\n")
     lines, stated_decimal = without_settings(saved)
     first_number = 1 + len(saved) - len(lines)  # A header that was added is line 0.
-    parser = _Parser(find_dialect(text, lines, expected, stated_decimal))
+    parser = _Parser(find_dialect(text, lines, expected, stated_decimal), expected.has_labels)
     step = max(BLOCK_CHARACTERS * len(lines) // len(text), 1)
     for start in range(0, len(lines), step):
         parser.feed(lines[start : start + step], start + first_number)
@@ -54,7 +54,8 @@ class _Parser:
     so its error is deferred, and raised only if more numbers follow.
     """
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, has_labels: bool) -> None:
+        self._has_labels = has_labels
         self._delimiter, self._decimal, self._columns = dialect
         self._values = array("d")
         self._titles: list[list[str]] = []
@@ -107,7 +108,9 @@ class _Parser:
         mostly_numbers = len(numeric.intersection(columns)) > len(columns) / 2
         if not self._values:
             like_a_row = mostly_numbers or self._is_spoiled_row(cells, numeric)
-            if like_a_row and not is_comment and not _numbers_the_columns(cells):
+            if like_a_row and not (
+                is_comment or _numbers_the_columns(cells) or self._labels(cells)
+            ):
                 self._defer(_bad_row(number, cells, columns))
             elif is_header and not is_comment:
                 self._deferred = None  # What stands above a header is settings, and no data.
@@ -124,6 +127,14 @@ class _Parser:
             error = self._defer(_bad_row(number, cells, columns))
             if mostly_numbers:
                 raise error
+
+    def _labels(self, cells: list[str]) -> bool:
+        """Whether a line is a corner cell, and then a rising number for each other column."""
+        try:
+            numbers = [to_number(cells[at], self._decimal) for at in self._columns[1:]]
+        except (ValueError, IndexError):
+            return False
+        return self._has_labels and len(numbers) > 2 and numbers == sorted(set(numbers))
 
     def _is_spoiled_row(self, cells: list[str], numeric: set[int]) -> bool:
         """Whether a line such as ",4.5" or "about 3,4.5" follows a header, and so is no title."""

@@ -1,10 +1,12 @@
 """Checks on a single-pixel setup's patterns, and on its readings."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from codedlight.core.arrays import Array, Sliceable
+from codedlight.core.cycle import CYCLING_AXES
 from codedlight.core.findings import Findings, numbered
 from codedlight.core.progress import Progress
 from codedlight.io.arrays.lazy import batches
@@ -17,6 +19,9 @@ LEAST_RATIO = 0.05
 
 MOST_DEAD_FRACTION = 0.2
 """Beyond this loss, the correction depends on details of the detector that are not modelled."""
+
+LATE_PULSE = 0.8
+"""With the pulse at its start, the first bin has more than this share of the brightest's light."""
 
 
 def examine(
@@ -31,16 +36,19 @@ def examine(
         return
     findings.drawing = drawing = _patterns(setup, findings)
     if data is not None:
-        _readings(setup, data, bool(drawing.patterns.min() < 0), findings, progress)
+        leading = setup.leading_shape(tuple(data.shape))
+        lengths = setup.axes.lengths(leading)
+        _readings(setup, data, lengths, bool(drawing.patterns.min() < 0), findings, progress)
+        _series(setup, lengths, findings)
 
 
 def _patterns(setup: SinglePixelSetup, findings: Findings) -> PatternDrawing:
-    count, table, (rows, columns) = setup.pattern_count, setup.patterns, setup.pattern_shape
+    count, table, (rows, columns) = setup.cycle_count, setup.patterns, setup.pattern_shape
     chosen = sorted({*range(min(count, 4)), *np.linspace(0, count - 1, 5, dtype=int)})
     if table.array is None:
         from codedlight.singlepixel.physics.forward import ForwardModel
 
-        model = ForwardModel.from_setup(setup)
+        model = ForwardModel.from_setup(setup.whole_cycle)
         patterns = np.concatenate([model.patterns(at, at + 1).numpy() for at in chosen])
         kind = " ".join(filter(None, (table.family, table.order)))
         kind += f" in {table.steps} steps" * bool(table.steps)
@@ -51,19 +59,24 @@ def _patterns(setup: SinglePixelSetup, findings: Findings) -> PatternDrawing:
         if len(empty := np.flatnonzero(~stored.any(axis=(1, 2)))):
             findings.warnings.append(f"Patterns {numbered(empty)} are all zero. Check their file.")
     kind += ", transposed" * table.transposed + ", chosen by indices" * (table.numbers is not None)
-    findings.facts["Patterns"] = f"{count} of {rows} × {columns}, {kind}"
+    many = (
+        f"{setup.cycle} sets of {setup.pattern_count}, each" if setup.cycle > 1 else f"{count} of"
+    )
+    findings.facts["Patterns"] = f"{many} {rows} × {columns}, {kind}"
     distinct = count if table.numbers is None else _indices(table.numbers[:count], findings)
     ratio = distinct / (table.offered((rows, columns)) if table.steps else rows * columns)
     findings.facts["Sampling"] = (
         f"{ratio / setup.zoom**2:.2%} of the image's pixels, {ratio:.1%} of the patterns'"
+        + f" in a whole cycle, and {ratio * count / distinct / setup.cycle:.1%} in a frame"
+        * (setup.cycle > 1)
     )
     if pattern_us := setup.readings.pattern_us:
-        frame_ms = count * setup.readings.exposures_per_pattern * pattern_us / 1000
+        frame_ms = setup.pattern_count * setup.readings.exposures_per_pattern * pattern_us / 1000
         findings.facts["Timing"] = f"{frame_ms:.4g} ms a frame"
-    if table.steps and count % table.steps and table.numbers is None:
+    if table.steps and setup.pattern_count % table.steps and table.numbers is None:
         findings.warnings.append(
-            f"{count} patterns end partway through a frequency's {table.steps} steps. "
-            "[patterns] count is the number of fringes, not of frequencies."
+            f"{setup.pattern_count} patterns end partway through a frequency's {table.steps} "
+            "steps. [patterns] count is the number of fringes, not of frequencies."
         )
     is_natural = table.family == "hadamard" and table.order in (None, "natural")
     if is_natural and table.numbers is None and ratio < 1:
@@ -91,33 +104,53 @@ def _indices(numbers: Array, findings: Findings) -> int:
     return distinct
 
 
+def _exposures(setup: SinglePixelSetup, data: Sliceable, names: list[str]) -> Iterator[Array]:
+    """The data in batches (frames, channels, bins, readings). A frame's parts share its light."""
+    joint = [names.index(name) for name in "ch" if name in setup.axes.joint]
+    first = min(joint, default=len(names))
+    parts = [data.shape[names.index(name)] if name in setup.axes.joint else 1 for name in "ch"]
+    for batch in batches(data, len(names) - first + 1):
+        moved = np.moveaxis(batch, [at - first + 1 for at in joint], range(-len(joint) - 1, -1))
+        yield moved.reshape(-1, *parts, data.shape[-1]).astype(float)
+
+
 def _readings(
-    setup: SinglePixelSetup, data: Sliceable, signed: bool, findings: Findings, progress: Progress
+    setup: SinglePixelSetup,
+    data: Sliceable,
+    lengths: dict[str, int],
+    signed: bool,
+    findings: Findings,
+    progress: Progress,
 ) -> None:
-    table, frames = setup.readings, math.prod(data.shape[:-1])
-    low, high, top, total, fractional = np.inf, -np.inf, 0.0, 0.0, False
+    table, joint = setup.readings, setup.axes.joint
+    frames = math.prod(length for name, length in lengths.items() if name not in joint)
+    low, high, top, busiest, fractional = np.inf, -np.inf, 0.0, 0.0, False
     done = at_top = blank = 0
-    for batch in batches(data, 1):
-        values = batch.astype(float)
+    light = np.zeros((1, 1))
+    for values in _exposures(setup, data, list(lengths)):
         counts = table.counts(values)
         if not done and table.mode == "pairs":
-            _pairing(values, findings)
-        low, high, total = min(low, values.min()), max(high, values.max()), total + counts.sum()
+            _pairing(values.sum((1, 2)), findings)
+        low, high = min(low, values.min()), max(high, values.max())
+        light, busiest = light + counts.sum((0, 3)), max(busiest, counts.sum(2).max())
         level = table.saturation or max(high, -low)
         at_top = at_top * (level == top) + int((abs(values) >= level).sum())
         top, done = level, done + len(values)
-        blank += int((~values.any(axis=1)).sum())
+        blank += int((~values.any(axis=(1, 2, 3))).sum())
         fractional = fractional or bool((values % 1).any())
         progress("Reading frames", done, frames)
-    size = frames * data.shape[-1]
+    size, total = math.prod(data.shape), light.sum()
     findings.facts["Readings"] = (
         f"{data.shape[-1]} a frame as {table.mode}, from {low:g} to {high:g}"
     )
     least, most = sorted(table.counts(np.array([low, high])))
     if table.unit and table.mode != "differences":
         each = "pair" if table.mode == "pairs" else "pattern"
-        findings.facts["Light"] = f"{total / size * table.per_pattern:.4g} photons a {each}"
-    piled_up = at_top > max(3 * frames, 0.01 * size) and top > 50
+        findings.facts["Light"] = f"{total / frames / setup.pattern_count:.4g} photons a {each}"
+        findings.facts["Light"] += " in all" * bool(joint)
+    if "h" in joint:
+        _decay(setup, light.sum(0), findings)
+    piled_up = at_top > max(3 * size / data.shape[-1], 0.01 * size) and top > 50
     if at_top and (table.saturation or top in table.full_scales or piled_up):
         findings.warnings.append(
             f"Saturated: {at_top} of the readings reach {top:g}, which looks like the detector's "
@@ -141,10 +174,43 @@ def _readings(
             'unit = "photons", but the readings are not whole numbers. If they were scaled or '
             "averaged, remove unit, and the noise will be estimated."
         )
-    if most * table.dead_fraction > MOST_DEAD_FRACTION:
+    if busiest * table.dead_fraction > MOST_DEAD_FRACTION:
         findings.warnings.append(
-            f"Saturated: the counter is dead for up to {most * table.dead_fraction:.0%} of a "
+            f"Saturated: the counter is dead for up to {busiest * table.dead_fraction:.0%} of a "
             "reading. Dim the light."
+        )
+
+
+def _decay(setup: SinglePixelSetup, decay: Array, findings: Findings) -> None:
+    """Describe the arrival times. ``decay`` is all the light in each bin."""
+    axes, is_measured = setup.axes, setup.readings.response_array is not None
+    bin_ns, peak = axes.bin_ns or 0.0, int(decay.argmax())
+    period = f"a pulse every {axes.period_ns:.4g} ns" if axes.period_ns else "no period stated"
+    findings.facts["Arrival times"] = (
+        f"{len(decay)} bins of {bin_ns:.4g} ns, {period}, brightest from {peak * bin_ns:.3g} ns"
+        + ", with a measured response" * is_measured
+    )
+    is_late = decay[0] < LATE_PULSE * decay[peak] and setup.readings.mode != "differences"
+    if is_late and not is_measured:
+        findings.warnings.append(
+            f"The decay peaks after {peak * bin_ns:.3g} ns, not in the first bin. Measure the "
+            "instrument response with a scatterer, and give it as [readings] response."
+        )
+
+
+def _series(setup: SinglePixelSetup, lengths: dict[str, int], findings: Findings) -> None:
+    if wavelengths := setup.axes.wavelengths_nm:
+        findings.facts["Spectrum"] = (
+            f"{len(wavelengths)} channels from {min(wavelengths):g} to {max(wavelengths):g} nm"
+        )
+    if setup.cycle == 1:
+        return
+    frames = math.prod(length for name, length in lengths.items() if name in CYCLING_AXES)
+    findings.facts["Cycles"] = f"{frames / setup.cycle:.3g}, beginning with set 0"
+    if frames < setup.cycle:
+        findings.warnings.append(
+            f"Only {frames} of the {setup.cycle} sets were read. If every frame was read with all "
+            "the patterns, remove [patterns] per_frame."
         )
 
 

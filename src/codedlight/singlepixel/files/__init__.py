@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache, partial
 from operator import sub
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from codedlight.io.arrays.lazy import LazyArray
 from codedlight.io.arrays.views import Grey, Sliced
 from codedlight.io.captures import CaptureFiles, SmallFile
 from codedlight.io.description import Description
+from codedlight.io.formats import kinds
 from codedlight.io.formats.stacks import Expected, planes_last, real_and_finite, reshaped
 from codedlight.io.images import open_truth, read_specimens
 from codedlight.singlepixel.files import indices, patterns, readings, response, third_party
@@ -33,26 +34,33 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
             (source,) = description.listed("patterns", "indices")
             variable = None if "file" in table else table.get("variable")
             keys["patterns"] = table | {"index_array": indices.read_indices(source, variable)}
-        if isinstance(description.table("readings").get("response"), str):
-            counts = response.read_response(*description.listed("readings", "response"))
-            keys["readings"] = keys["readings"] | {"response_array": counts}
-        stated = SinglePixelSetup(**keys)
-        path = description.named("patterns")
-        if path is None:
-            return stated
-        with blaming(path):
-            array, notes = _stored_patterns(path, stated, description)
-            description.notes += notes
-            array.flags.writeable = False
-            return stated.replace(patterns=keys["patterns"] | {"array": array})
+        timed = _counter_keys(description, keys)
+        setup = _with_response(description, SinglePixelSetup(**keys), {})
+        if path := description.named("patterns"):
+            with blaming(path):
+                found, notes = _stored_patterns(path, setup, description)
+                description.notes += notes
+                found["array"].flags.writeable = False
+                setup = setup.replace(patterns=keys["patterns"] | found)
+        if timed:
+            (path,) = description.listed("readings", "file")
+            timed["pattern_us"] = readings.open_readings(path, setup).setup.readings.pattern_us
+            setup = setup.replace(readings=setup.readings.replace(**timed))
+        return setup
 
     def read_data(
         self, description: Description, setup: SinglePixelSetup
     ) -> tuple[SinglePixelSetup, LazyArray]:
         (path,) = description.listed("readings", "file")
-        data, notes, table = readings.open_readings(path, setup, description.unfinished)
+        data, notes, found = readings.open_readings(path, setup, description.unfinished)
         description.notes += notes
-        return setup if table is setup.readings else setup.replace(readings=table), data
+        if any(map(kinds.is_photons, description.listed("readings", "response"))):
+            lengths = found.axes.lengths(found.leading_shape(data.shape))
+            table = _with_response(description, setup.replace(axes=found.axes), lengths).readings
+            found = found.replace(
+                readings=found.readings.replace(response_array=table.response_array)
+            )
+        return found, data
 
     def read_truth(
         self,
@@ -121,17 +129,40 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
         return survey(folder, items)
 
 
+def _counter_keys(description: Description, keys: dict[str, Any]) -> dict[str, Any]:
+    """Say in ``keys`` that a counter's file holds photons. Take out those that await its timing."""
+    table = description.table("readings")
+    if not isinstance(table.get("file"), str) or not kinds.is_photons(Path(table["file"])):
+        return {}
+    waiting = () if "pattern_us" in table else ("dark_counts_per_s", "dead_time_ns")
+    timed = {key: table[key] for key in waiting if key in table}
+    unit = {} if "noise" in table else {"unit": "photons"}
+    keys["readings"] = unit | {key: value for key, value in table.items() if key not in timed}
+    return timed
+
+
+def _with_response(
+    description: Description, setup: SinglePixelSetup, lengths: dict[str, int]
+) -> SinglePixelSetup:
+    """The setup with the counts in the file that ``response`` names, if it names one."""
+    for path in description.listed("readings", "response"):
+        counts = response.read_response(path, setup, lengths)
+        setup = setup.replace(readings=setup.readings.replace(response_array=counts))
+    return setup
+
+
 def _stored_patterns(
     path: Path, stated: SinglePixelSetup, description: Description
-) -> tuple[Array, list[str]]:
-    """The patterns and notes on them. Readings that fit as saved outrank any that need repair."""
+) -> tuple[dict[str, Any], list[str]]:
+    """The patterns' keys, and notes. Readings that fit as saved outrank any that need repair."""
     table, answers = stated.patterns, list[Array | None]()
 
     @cache
     def first_frame(count: int, may_repair: bool) -> Array | None:
         """The first frame's readings, if they fit ``count`` patterns, whichever those are."""
         count = count if table.numbers is None else len(table.numbers)
-        trial = {"family": "random", "count": min(count, table.count or count)}
+        trial: dict[str, Any] = {"family": "random", "count": min(count, table.count or count)}
+        trial["per_frame"] = table.per_frame
         opener = readings.open_readings if may_repair else readings.open_as_saved
         frame = None
         with suppress(InputError):

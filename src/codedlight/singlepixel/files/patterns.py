@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
-from codedlight.io.arrays.views import Grey
+from codedlight.io.arrays.lazy import LazyArray
+from codedlight.io.arrays.views import Grey, Stacked, Transposed, take
 from codedlight.io.formats import folders, kinds
 from codedlight.io.formats.stacks import Expected, open_stack, read_whole
 from codedlight.io.tables.sheets import from_table
@@ -35,8 +37,44 @@ def _allowed_shapes(setup: SinglePixelSetup) -> list[tuple[int, int]]:
 
 def read_patterns(
     path: Path, setup: SinglePixelSetup, first_frame: FirstFrame
+) -> tuple[dict[str, Any], list[str]]:
+    """The keys of [patterns] that a file gives, and notes on what was assumed."""
+    variable, stated = setup.patterns.variable, setup.patterns.per_frame
+    stack = None if is_table(path) else open_stack(path, Expected(variable, from_colour=Grey))
+    sets = None if stack is None else _as_sets(stack, path, _allowed_shapes(setup))
+    if sets is None:
+        array, notes = _read(path, stack, setup, first_frame)
+        return {"array": array}, notes
+    many, each = sets.shape[:2]
+    joined = Stacked([take(take(sets, 0, at), 0, one) for at, one in np.ndindex(many, each)])
+    in_sets = setup.replace(patterns=setup.patterns.replace(per_frame=stated or each))
+    array, notes = _read(path, joined, in_sets, first_frame)
+    each = len(array) // many
+    if stated and stated != each and setup.patterns.numbers is None:
+        raise InputError(
+            f"this holds {many} sets of {each} patterns, but [patterns] per_frame = {stated}. "
+            "Correct or remove it."
+        )
+    notes += [f"The patterns are {many} sets of {each}, shown in turn."] * (not stated)
+    return {"array": array, "per_frame": stated or each}, notes
+
+
+def _as_sets(stack: LazyArray, path: Path, shapes: list[tuple[int, int]]) -> LazyArray | None:
+    """Several sets of patterns as (sets, count, y, x) or (sets, count, pixels), if that is so."""
+    if stack.ndim == 4 and 1 not in stack.shape:
+        pixels_first = stack.shape[:2] in shapes
+        if pixels_first and (kinds.is_matlab(path) or stack.shape[2:] not in shapes):
+            return Transposed(stack, (3, 2, 0, 1))
+        return stack
+    is_flat = stack.ndim == 3 and stack.shape[2] == math.prod(shapes[0]) > stack.shape[1]
+    are_planes = stack.shape[:2] in shapes or stack.shape[1:] in shapes or "X" in stack.axes
+    return stack if is_flat and not are_planes else None
+
+
+def _read(
+    path: Path, stack: LazyArray | None, setup: SinglePixelSetup, first_frame: FirstFrame
 ) -> tuple[Array, list[str]]:
-    """The patterns, and notes on what was assumed. The readings settle what the shape cannot."""
+    """The patterns in a stack or else a table. The readings settle what the shape cannot."""
     shapes = _allowed_shapes(setup)
     sizes = {math.prod(shape) for shape in shapes}
 
@@ -44,11 +82,12 @@ def read_patterns(
         table = table.without_index_columns(lambda _, columns: columns in sizes)
         return _arranged(table.values, path, shapes, first_frame)
 
-    if is_table(path):
+    if stack is None:
         expected = ExpectedTable(is_matrix=True)
         return from_table(path, setup.patterns.variable, expected, from_columns), []
-    stack = open_stack(path, Expected(setup.patterns.variable, from_colour=Grey))
-    first = folders.members(path)[0] if kinds.is_folder(path) else path
+    first = path
+    while kinds.is_folder(first):
+        first = folders.members(first)[0]
     if kinds.is_container(first) or stack.ndim != 3 or stack.dtype.kind not in "bu":
         return _arranged(read_whole(stack, path), path, shapes, first_frame), []
     bitmaps = None if stack.shape[1:] in shapes else shrink_to_patterns(stack, shapes)
@@ -127,7 +166,9 @@ def _from_bitmaps(
         return (bitmaps / np.float32(white) if are_pictures else bitmaps), []
     half = len(lit) // 2
     paired = half and len(lit) == 2 * half and (lit[0::2] != lit[1::2]).all()
-    if paired and setup.readings.mode != "single" and first_frame(len(lit)) is None:
+    # With sets in turn, a frame's readings fit any number of them.
+    may_pair = paired and setup.readings.mode != "single"
+    if may_pair and (setup.patterns.per_frame or first_frame(len(lit)) is None):
         note = "Every second bitmap is the complement of the one before: they are pairs."
         return np.where(lit[0::2], np.int8(1), np.int8(-1)), [note]
     readings = first_frame(len(lit)) if setup.readings.mode == "differences" else None

@@ -16,8 +16,9 @@ from codedlight.io.formats.containers import is_time_axis
 from codedlight.io.formats.stacks import Expected, open_stack, read_whole, real_and_finite, reshaped
 from codedlight.io.tables.sheets import from_table
 from codedlight.io.tables.table import INDEX_HEADER, ExpectedTable, Fits, NumberTable
-from codedlight.singlepixel.files.runs import Repaired, Run, repaired
-from codedlight.singlepixel.setup import Readings, SinglePixelSetup
+from codedlight.singlepixel.files import channels
+from codedlight.singlepixel.files.runs import Repaired, Run, is_one_series, repaired
+from codedlight.singlepixel.setup import SinglePixelSetup
 
 SIGNAL_HEADER = re.compile(r"(readings?|counts?|photons?|signal|values?|intensity|voltage)\b.*")
 """What people call the column that matters, when others stand beside it."""
@@ -25,28 +26,34 @@ SIGNAL_HEADER = re.compile(r"(readings?|counts?|photons?|signal|values?|intensit
 
 def is_table(path: Path) -> bool:
     """Whether a file should be read as text. Instruments use every suffix there is."""
-    return path.is_file() and not (kinds.is_container(path) or kinds.is_image(path))
+    others = (kinds.is_container, kinds.is_image, kinds.is_photons)
+    return path.is_file() and not any(is_kind(path) for is_kind in others)
 
 
 class Opened(NamedTuple):
-    """Readings that fit a setup, notes on what was assumed, and the table that describes them."""
+    """Readings that fit a setup, notes on what was assumed, and the setup as they bear it out."""
 
     data: LazyArray
     notes: list[str]
-    table: Readings
+    setup: SinglePixelSetup
 
 
 def open_readings(path: Path, setup: SinglePixelSetup, unfinished: bool = False) -> Opened:
     """The readings in ``path``: as saved if they fit, or else from a run that does not."""
+    if kinds.is_photons(path):
+        from codedlight.singlepixel.files.photons import open_photons
+
+        return Opened(*open_photons(path, setup))
     try:
-        return Opened(*open_as_saved(path, setup, unfinished), setup.readings)
+        return Opened(*open_as_saved(path, setup, unfinished), setup)
     except InputError as error:
         with blaming(path):
             found = _repaired(path, setup, unfinished)
             if found is None:
                 raise error from None
-    shape = (-1, setup.reading_count) if len(setup.axes.names) == 1 else (-1,)
-    return Opened(Loaded(found.values.reshape(shape)), [found.note], found.table)
+    shape = (-1, setup.reading_count) if is_one_series(setup) else (-1,)
+    values = Loaded(found.values.reshape(shape))
+    return Opened(values, [found.note], setup.replace(readings=found.table))
 
 
 def _repaired(path: Path, setup: SinglePixelSetup, unfinished: bool) -> Repaired | None:
@@ -110,23 +117,36 @@ def open_as_saved(
     path: Path, setup: SinglePixelSetup, unfinished: bool = False
 ) -> tuple[LazyArray, list[str]]:
     """The readings in ``path``, and notes on what was assumed. They must fit the setup."""
+    if kinds.is_photons(path):
+        return open_readings(path, setup)[:2]
     count, notes = setup.reading_count, list[str]()
+    has_channels = channels.are_named(setup)
 
     def checked(readings: LazyArray) -> LazyArray:
         """Refuse readings that do not fit. One long run is cut into frames if an axis is named."""
         if setup.readings.is_trace and readings.ndim == 1 and readings.size != count:
             raise InputError("this is not a raw trace. Remove trace_period and trace_start.")
-        if readings.ndim == len(setup.axes.names) == 1 and readings.size % count == 0:
+        if has_channels:
+            readings = channels.arranged(readings, path, setup, notes)
+        is_cut = is_one_series(setup) and (readings.size > count or setup.axes.names)
+        if readings.ndim == 1 and is_cut and readings.size % count == 0:
             readings = reshaped(readings, (readings.size // count, count), path)
         setup.leading_shape(readings.shape)
         return readings
 
     def fits(rows: int, columns: int) -> bool:
         size, widest = rows * columns, 2 if setup.readings.mode == "pairs" else 1
-        is_series = len(setup.axes.names) == 1 and size % count == 0
+        is_series = is_one_series(setup) and size % count == 0
+        if has_channels and rows - count in (0, 1):
+            return columns > 1
         return columns <= widest and (size == count or is_series)
 
     def from_columns(table: NumberTable, column: str | None) -> LazyArray:
+        if has_channels and column is None:
+            table = channels.without_labels(table, count)
+            has_signal = sum(bool(SIGNAL_HEADER.fullmatch(name)) for name in table.headers) == 1
+            if len(table.headers) > 1 and not (has_signal or len(table.values) % count):
+                return checked(channels.from_columns(table, setup))
         values = _table_readings(table, count, fits, column)
         frame_starts = tuple(range(count, len(values), count))
         if (
@@ -138,7 +158,8 @@ def open_as_saved(
         return checked(Loaded(values))
 
     if is_table(path):
-        return from_table(path, setup.readings.variable, ExpectedTable(fits), from_columns), notes
+        expected = ExpectedTable(fits, has_labels=has_channels)
+        return from_table(path, setup.readings.variable, expected, from_columns), notes
     wanted = Expected(setup.readings.variable, {count}, 1, Grey, unfinished=unfinished)
     readings = real_and_finite(open_stack(path, wanted), path)
     with blaming(path):
@@ -152,7 +173,7 @@ def _readings_last(
     count, shape = setup.reading_count, readings.shape
     if len(shape) == 2 and shape[1] == 1 and count > 1:
         return take(readings, 1, 0)
-    if len(shape) == 2 and shape[0] == 1 and kinds.is_matlab(path):
+    if len(shape) == 2 and shape[0] == 1 and (kinds.is_matlab(path) or shape[1] > count):
         return take(readings, 0, 0)
     if setup.readings.mode == "pairs" and shape[-2:] == (count // 2, 2) and count > 2:
         return reshaped(readings, (*shape[:-2], count), path)

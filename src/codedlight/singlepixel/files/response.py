@@ -6,14 +6,23 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
+from codedlight.io.formats import kinds
 from codedlight.io.formats.stacks import Expected, open_stack, read_whole
 from codedlight.io.tables.sheets import from_table
 from codedlight.io.tables.table import ExpectedTable
 from codedlight.singlepixel.files.readings import is_table
+from codedlight.singlepixel.setup import SinglePixelSetup
 
 
-def read_response(path: Path) -> Array:
-    """Counts (bins,), or (channels, bins). A row or column of times is left out."""
+def read_response(path: Path, setup: SinglePixelSetup, lengths: dict[str, int]) -> Array:
+    """Counts (bins,), or (channels, bins). A row or column of times is left out.
+
+    A photon counter's file is binned as the setup says, and to any known ``lengths`` of its axes.
+    """
+    if kinds.is_photons(path):
+        from codedlight.singlepixel.files.photons import read_decays
+
+        return read_decays(path, setup, lengths)
     if is_table(path):
         expected = ExpectedTable(lambda rows, columns: min(rows, columns) <= 2)
         values = from_table(path, None, expected, lambda table, _: table.values)

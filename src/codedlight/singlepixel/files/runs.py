@@ -33,6 +33,11 @@ class Repaired(NamedTuple):
     note: str
 
 
+def is_one_series(setup: SinglePixelSetup) -> bool:
+    """Whether one long run is cut into frames: one axis is named, or the patterns cycle."""
+    return len(setup.axes.names) == 1 or (not setup.axes.names and setup.cycle > 1)
+
+
 def repaired(run: Run, setup: SinglePixelSetup) -> Repaired | None:
     """Whole frames from a run. None if its length is wrong in any other way."""
     size, count, table = len(run.values), setup.reading_count, setup.readings
@@ -47,6 +52,7 @@ def repaired(run: Run, setup: SinglePixelSetup) -> Repaired | None:
         remedy = f'If it holds {size // count} frames, add [axes] names = ["t"].'
         if size % count:
             remedy = "If it holds readings, look for missing or extra ones."
+        remedy = f"{setup.cycling_remedy(size)} {remedy}".lstrip()
         raise InputError(
             f"there are {size} values, where a frame is {count} readings, and {error.args[0]}"
             + f" {remedy}" * ("[axes]" not in error.args[0] and not table.is_trace)
@@ -56,7 +62,7 @@ def repaired(run: Run, setup: SinglePixelSetup) -> Repaired | None:
 def _one_off(values: Array, setup: SinglePixelSetup) -> Repaired | None:
     """Frames from one reading too few or too many. The solver finds where it belongs."""
     count, table = setup.reading_count, setup.readings
-    whole = count * (max(round(len(values) / count), 1) if len(setup.axes.names) == 1 else 1)
+    whole = count * (max(round(len(values) / count), 1) if is_one_series(setup) else 1)
     if abs(len(values) - whole) != 1 or setup.pattern_count < LEAST_PATTERNS:
         return None
     note = f"There are {len(values)} readings, not {whole}: one was "
@@ -72,7 +78,7 @@ def _from_trace(run: Run, setup: SinglePixelSetup) -> Repaired:
     table, count, places = setup.readings, setup.reading_count, _evenly_timed(run)
     pictures = Pictures(
         count,
-        is_series=len(setup.axes.names) == 1,
+        is_series=is_one_series(setup),
         are_pairs=table.mode == "pairs",
         is_inverted=table.inverted,
         first_is_brightest=_first_is_brightest(setup),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,16 @@ import numpy as np
 from codedlight.core.capture import SETUP_NAME
 from codedlight.core.errors import InputError
 from codedlight.io.description import Description
-from codedlight.io.formats.kinds import is_image
+from codedlight.io.formats.kinds import is_image, is_photons
 from codedlight.io.formats.stacks import open_stack
-from codedlight.io.survey import ANY_BAND, AXES, TRUTH, VARIABLE, Item, Key, Survey, file_item
-from codedlight.singlepixel.files import SinglePixelFiles, third_party
+from codedlight.io.survey import ANY_BAND, Item, Survey, file_item
+from codedlight.singlepixel.files import SinglePixelFiles, survey_axes, third_party
 from codedlight.singlepixel.files.bitmaps import candidate_grids
 from codedlight.singlepixel.files.indices import read_indices
 from codedlight.singlepixel.files.readings import open_as_saved
 from codedlight.singlepixel.files.runs import LEAST_SAMPLES
-from codedlight.singlepixel.setup import Patterns
+from codedlight.singlepixel.files.template import TEMPLATE
+from codedlight.singlepixel.setup import LEAST_SET, Patterns
 
 INDICES_NAME = re.compile(r"ind(ex|ices)|idx|order|perm|shown")
 """Words in the name of a file or an array that lists the patterns shown."""
@@ -30,46 +31,6 @@ HADAMARD = {"family": "hadamard", "order": "natural"}
 HADAMARD_SIDES = [2**power for power in range(9, 1, -1)]
 LEAST_FOURIER_SIDE = 8
 """Among smaller sets, too many counts would fit by chance."""
-
-TEMPLATE = {
-    "image": [
-        Key("shape", [128, 128], "rows, columns: a whole multiple of the patterns' shape"),
-        Key("pixel_um", 0.65, "an image pixel's size at the specimen"),
-    ],
-    "patterns": [
-        Key("file", "patterns.npy", "(count, y, x), flattened rows or columns, or bitmaps"),
-        VARIABLE,
-        Key("family", "hadamard", 'instead of a file: "hadamard", "fourier" or "random"'),
-        Key("order", "natural", 'of a Hadamard family, such as "sequency", "walsh-2d", "spyrit"'),
-        Key("steps", 4, "of a Fourier family: 3 or 4 fringes for each frequency"),
-        Key("transposed", True, "if each pattern filled the mirrors column by column"),
-        Key("indices", "shown.csv", "a file or list of the patterns shown, counted from 0"),
-        Key("shape", [32, 32], "of one pattern, where the file does not say"),
-        Key("count", 164, "how many were shown, if not all"),
-    ],
-    "readings": [
-        Key("file", "readings.csv", "one reading a line, one frame a row, or a raw trace"),
-        VARIABLE,
-        Key("mode", "pairs", '"pairs" (pattern, complement, ...), "differences" or "single"'),
-        Key("unit", "photons", "for photon counts; without it the noise is estimated"),
-        Key("pattern_us", 100, "how long one reading lasts"),
-        Key("dark_counts_per_s", 50, "with the light off"),
-        Key("dead_time_ns", 20, "the counter's pulse-pair resolution"),
-        Key("offset", 0.1, "what a reading is with no light"),
-        Key("inverted", True, "if the reading falls as the light rises"),
-        Key("swapped", True, "if each complement came before its pattern"),
-        Key("complement_gain", 0.95, "a complement's light over a pattern's"),
-        Key("trace_period", 12.5, "samples a picture, if a raw trace's steps are not found"),
-        Key("trace_start", 2400, "the sample at which its first picture begins, likewise"),
-    ],
-    "optics": [
-        Key("blur_px", 0.8, "confocal: the mirrors' blur on the specimen, in image pixels"),
-        Key("haze", 0.3, "the light from out of focus, over that from in focus"),
-        Key("haze_px", 8.0, "the mirrors' blur where the haze comes from"),
-    ],
-    "axes": AXES,
-    "truth": TRUTH,
-}
 
 
 def survey_file(path: Path) -> Survey | None:
@@ -83,7 +44,7 @@ def survey_file(path: Path) -> Survey | None:
 
 def survey(folder: Path, items: list[Item]) -> Survey | None:
     """Readings with their patterns, or as a last resort without."""
-    if found := _best(_with_patterns(folder, items)):
+    if found := _best(chain(*(_with_patterns(folder, items, sets) for sets in (False, True)))):
         return found
     found = _readings_alone(folder, items)
     return found and replace(found, last_resort=True)
@@ -114,6 +75,8 @@ def _pattern_shapes(folder: Path, item: Item) -> Iterator[tuple[int, ...]]:
             yield min((grid.shape for grid in found), key=math.prod)
         both = (item.shape[1:], item.shape[:2])
         yield from sorted(both, key=lambda shape: max(shape) / min(shape))
+    elif len(item.shape) == 4 and item.role == "patterns":
+        yield from (item.shape[2:], item.shape[:2])
     elif len(item.shape) == 2:
         for pixels in sorted(item.shape, reverse=True):
             if pixels > 1 and math.isqrt(pixels) ** 2 == pixels:
@@ -122,7 +85,8 @@ def _pattern_shapes(folder: Path, item: Item) -> Iterator[tuple[int, ...]]:
 
 def _possible_readings(items: list[Item]) -> list[Item]:
     unnamed = (item for item in items if not item.role and not is_image(Path(item.name)))
-    return [item for item in unnamed if len(item.shape) <= 2]
+    found = [item for item in unnamed if len(item.shape) <= 2 or survey_axes.has_channels(item)]
+    return [item for item in found if not survey_axes.is_response(item)] or found
 
 
 def _has_coordinates(item: Item) -> bool:
@@ -131,22 +95,47 @@ def _has_coordinates(item: Item) -> bool:
     return {"x", "y"} <= {word.removeprefix("na").removesuffix("na") for word in words}
 
 
-def _with_patterns(folder: Path, items: list[Item]) -> Iterator[Survey | None]:
-    """A draft for each readings and patterns that might load together."""
+def _with_patterns(folder: Path, items: list[Item], in_sets: bool) -> Iterator[Survey | None]:
+    """A draft for each readings and patterns that might load together, whole or ``in_sets``."""
     candidates = sorted(items, key=lambda item: item.role != "patterns")
     for patterns in (item for item in candidates if item.role in (None, "patterns")):
         for readings in _possible_readings(items):
             if readings is patterns or (patterns.role is None and _has_coordinates(readings)):
                 continue
             # Frames are not decoded just because some table lies beside them.
-            if patterns.is_pictures and math.prod(readings.shape) < patterns.shape[0]:
+            is_short = math.prod(readings.shape) < patterns.shape[0]
+            if patterns.is_pictures and is_short and not (in_sets and patterns.role):
                 continue
             for shape in _pattern_shapes(folder, patterns):
+                if in_sets:
+                    yield from _in_sets(folder, items, shape, patterns, readings)
+                    continue
                 yield _try_loading(folder, items, shape, patterns.keys, readings)
                 for listed in _index_lists(items, readings):
                     if not listed.variable and listed is not patterns:
                         keys = patterns.keys | {"indices": listed.name}
                         yield _try_loading(folder, items, shape, keys, readings)
+
+
+def _in_sets(
+    folder: Path, items: list[Item], shape: tuple[int, ...], patterns: Item, readings: Item
+) -> Iterator[Survey | None]:
+    """Drafts in which the patterns are several sets, each as long as one of a series' frames."""
+    if math.prod(readings.shape) <= max(readings.shape):
+        return
+    # A table's columns may include one that numbers or times its rows.
+    lengths = [*readings.shape[::-1], *[readings.shape[-1] - 1] * readings.is_table]
+    for length, (mode, per_pattern) in product(lengths, (("pairs", 2), ("differences", 1))):
+        each = length // per_pattern
+        divides = each >= LEAST_SET and any(not n % each and n > each for n in patterns.shape)
+        if divides and not length % per_pattern:
+            keys = patterns.keys | {"per_frame": each}
+            if found := _in_mode(folder, items, shape, keys, readings, mode):
+                found.guesses["patterns", "per_frame"] = (
+                    "the patterns are a multiple of a frame's. If only the first were shown, "
+                    "give that as count instead"
+                )
+                yield found
 
 
 def _index_lists(items: list[Item], readings: Item) -> Iterator[Item]:
@@ -184,9 +173,14 @@ def _in_mode(
         "patterns": patterns,
         "readings": readings.keys | {"mode": mode},
     }
-    try:
-        capture = SinglePixelFiles().load(Description(folder / SETUP_NAME, keys))
-    except InputError:
+    is_counted = is_photons(Path(readings.name))
+    if is_counted:
+        keys["readings"] |= {"mode": mode.replace("differences", "single"), "unit": "photons"}
+    for axes in survey_axes.candidates(folder, readings):
+        with suppress(InputError):
+            capture = SinglePixelFiles().load(Description(folder / SETUP_NAME, keys | axes))
+            break
+    else:
         return None
     found = _survey_of(keys)
     first = np.asarray(capture.data[(0,) * len(capture.leading_shape)])
@@ -195,14 +189,21 @@ def _in_mode(
     if mode == "differences" and first.min() >= 0:
         keys["readings"]["mode"] = "single"
         found.guesses["readings", "mode"] = "no reading is negative, so none was subtracted"
-    try:
-        open_as_saved(folder / readings.name, capture.setup)
-    except InputError:
-        found.guesses["readings", "file"] = capture.notes[-1]
+    if is_counted:
+        if left_out := [note for note in capture.notes if "left out" in note]:
+            found.guesses["readings", "file"] = left_out[0]
+    else:
+        try:
+            open_as_saved(folder / readings.name, capture.setup)
+        except InputError:
+            found.guesses["readings", "file"] = capture.notes[-1]
+    if per_frame := capture.setup.patterns.per_frame:
+        keys["patterns"] = patterns | {"per_frame": per_frame}
+    survey_axes.add_axes(found, capture, readings, items)
     for truth in (item for item in items if item.role == "truth"):
         with suppress(InputError):
             added = {"truth": truth.keys, "image": {"shape": list(truth.shape[-2:])}}
-            SinglePixelFiles().load(Description(folder / SETUP_NAME, keys | added))
+            SinglePixelFiles().load(Description(folder / SETUP_NAME, keys | axes | added))
             keys |= added
     return found
 
