@@ -1,6 +1,7 @@
-"""Live acquisition at the confocal paper's rate: 5 patterns at 15 kHz, 1,500 frames a second."""
+"""Live acquisition at the confocal paper's rate, 1,500 frames a second: fixed and cycling."""
 
 import argparse
+import itertools
 import tempfile
 import time
 from pathlib import Path
@@ -12,19 +13,40 @@ import codedlight
 from benchmarks.timing import table
 from codedlight.report.live import LiveView
 
-INSTRUMENT = {
-    "image": {"shape": (128, 128)},
-    "readings": {"mode": "pairs", "pattern_us": 1e6 / 15_000},
-    "hardware": {"virtual": {"specimen": "beads"}},
-}
+FRAMES_PER_S = 1500
 HADAMARD = {"family": "hadamard", "order": "sequency", "shape": (32, 32), "count": 5}
 SAMPLE_S = 0.5
 
 
-def measure(model, seconds):
-    setup = codedlight.SinglePixelSetup(**INSTRUMENT, patterns=HADAMARD)
+def instrument(count, specimen):
+    """One whose patterns are still to be designed, and which shows so many pairs a frame."""
+    return codedlight.SinglePixelSetup(
+        image={"shape": (128, 128)},
+        patterns={"shape": (32, 32)},
+        readings={"mode": "pairs", "pattern_us": 1e6 / FRAMES_PER_S / (2 * count)},
+        hardware={"virtual": {"specimen": specimen}},
+    )
+
+
+def fixed(model):
+    setup = instrument(5, "beads")
     if model:
-        setup = codedlight.design(setup.replace(patterns={"shape": (32, 32)}), count=5, model=model)
+        return codedlight.design(setup, count=5, model=model)
+    return setup.replace(patterns=HADAMARD)
+
+
+def cycling(model):
+    return codedlight.design(instrument(60, "living"), count=60, cycle=9, model=model)
+
+
+CASES = {"fixed": (fixed, "5", "beads"), "cycling": (cycling, "9 sets of 60", "nuclei")}
+"""What makes each setup, its patterns in words, and the model that suits its specimen."""
+
+
+def measure(case, with_model, seconds):
+    make, patterns, model = CASES[case]
+    model = model if with_model else None
+    setup = make(model)
     process, samples = psutil.Process(), []
 
     def watch(stage, done, total):
@@ -39,6 +61,7 @@ def measure(model, seconds):
     clock, memory, busy = np.array(samples).T
     sixth, live = len(memory) // 6, done.live
     return [
+        patterns,
         model or "none",
         f"{stored / done.seconds:,.0f}",
         f"{stored:,}",
@@ -52,19 +75,20 @@ def measure(model, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--models", nargs="+", default=["none", "beads"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
     print(
         "## Live acquisition\n\n"
-        f"Simulated: the virtual instrument shows 5 pattern pairs at 15 kHz for "
-        f"{arguments.seconds:g} s, paced in real time. It shares one process with the recorder, "
-        "the 128 × 128 solver and the live view. Latency runs from a frame's last reading to its "
-        "image.\n"
+        f"Simulated: the virtual instrument gives {FRAMES_PER_S:,} frames a second for "
+        f"{arguments.seconds:g} s, paced in real time. Five pattern pairs a frame are 15 kHz, and "
+        "sixty are 180 kHz, which is faster than a real mirror array. It shares one process with "
+        "the recorder, the 128 × 128 solver and the live view. Latency runs from a frame's last "
+        "reading to its image.\n"
     )
-    header = ["Model", "Frames a second", "Recorded", "Reconstructed"]
+    header = ["Patterns", "Model", "Frames a second", "Recorded", "Reconstructed"]
     header += ["Latency, ms: median / 99% / worst", "Memory, MB: early / late", "Cores busy"]
-    models = [None if name == "none" else name for name in arguments.models]
-    table(header, [measure(model, arguments.seconds) for model in models])
+    cases = itertools.product(arguments.cases, (False, True))
+    table(header, [measure(*case, arguments.seconds) for case in cases])
 
 
 if __name__ == "__main__":

@@ -176,6 +176,22 @@ def test_without_neighbours_a_live_image_is_of_its_own_frame_and_set(spi, tmp_pa
     np.testing.assert_allclose(shown[-1].image, alone, atol=0.02 * alone.max())
 
 
+@pytest.mark.parametrize("stated", [(), (1, 2, 1, 1, 2, 1)], ids=["metered", "for every row"])
+def test_scans_take_the_sets_of_leds_in_turn(fpm, tmp_path, stated):
+    weights, still = np.eye(9)[[4, 0, 1, 2, 3, 7]], {"speed_px": 0}
+    acquire(fpm(still, {"camera": {"exposure_ms": 2}}), tmp_path / "each")
+    setup = fpm(still, patterns={"array": weights, "per_frame": 2}, frames={"exposures_ms": stated})
+    done = acquire(setup, tmp_path / "out", time_points=2, z_planes=2, z_step_um=0.01)
+    capture, each = codedlight.load(tmp_path / "out"), codedlight.load(tmp_path / "each").data[:]
+    for number, scan in enumerate(capture.data[:].reshape(4, 2, 32, 32)):
+        own = capture.setup.of_set(number)
+        light = (scan - 100.0) / np.reshape(own.frames.exposures_ms, (-1, 1, 1))
+        errors = abs(light[:, None] - (each - 100.0) / 2).mean(axis=(2, 3))
+        assert errors.argmin(axis=1).tolist() == [[4, 0], [1, 2], [3, 7]][number % 3]
+    # The last set has a bright-field LED where the others have a dark-field one.
+    assert any("underexposed" in line for line in done.problems) == (not stated)
+
+
 def test_the_living_cells_under_the_leds_are_transparent_and_grow(fpm, virtual, tmp_path):
     setup = fpm({"specimen": "living", "speed_px": 3}, {"camera": {"exposure_ms": 1}})
     instrument = virtual(setup)

@@ -79,3 +79,29 @@ def test_a_result_too_large_for_memory_is_refused_before_any_work():
     endless = codedlight.Capture(setup, np.broadcast_to(0, (10**6, setup.reading_count)))
     with pytest.raises(codedlight.InputError, match="66 GB"):
         requests.solved(Origin("long", endless), Settings(), silent)
+
+
+@pytest.mark.parametrize("names", ["tzc", "ctz"])
+def test_the_shown_frame_is_solved_with_its_own_set_and_all_its_channels(names):
+    patterns = np.random.default_rng(0).choice([-1, 1], (4 * 40, 4, 4))
+    setup = codedlight.SinglePixelSetup(
+        image={"shape": (4, 4)},
+        patterns={"array": patterns, "per_frame": 40},
+        axes={"names": list(names), "wavelengths_nm": [500, 550]},
+    )
+    sizes, shown = {"t": 2, "z": 3, "c": 2}, {"t": 1, "z": 2, "c": 1}
+    truth = np.random.default_rng(1).uniform(1, 2, (*map(sizes.get, names), 4, 4))
+    whole, index = Origin("run", codedlight.simulate(setup, truth)), tuple(map(shown.get, names))
+    settings = Settings("linear", calibrate=False)
+    ((data, keywords, _),) = result_layers(
+        requests.solved(requests.one_frame(whole, index), settings, silent)
+    )
+    kept = tuple(
+        slice(None) if name == "c" else slice(shown[name], shown[name] + 1) for name in names
+    )
+    np.testing.assert_allclose(data[...], truth[kept], atol=0.05)
+    assert keywords["translate"][:3] == tuple(0 if name == "c" else shown[name] for name in names)
+    own = patterns[40:80].reshape(40, 16)  # The sixth frame has the second of four sets.
+    ((raw, _, _),) = capture_layers(whole)
+    projected = own.T @ own @ truth[index].ravel()
+    assert np.corrcoef(raw[index].ravel(), projected)[0, 1] > 0.9

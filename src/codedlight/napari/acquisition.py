@@ -13,7 +13,14 @@ from codedlight.core.progress import Progress
 from codedlight.core.schema import Axes
 from codedlight.hardware.live import LiveImage
 from codedlight.napari import scene
-from codedlight.napari.controls import ModelChoice, button, plain_label, side_by_side, with_browser
+from codedlight.napari.controls import (
+    ModelChoice,
+    NeighboursChoice,
+    button,
+    plain_label,
+    side_by_side,
+    with_browser,
+)
 from codedlight.napari.jobs import JobRunner
 from codedlight.napari.layers import Grid, LayerData, Origin, image_layer
 from codedlight.napari.reader import read
@@ -46,7 +53,7 @@ class AcquisitionWidget(QWidget):
         self.setup, self.folder, self.model = QLineEdit(), QLineEdit(), ModelChoice()
         self.setup.setPlaceholderText("setup.toml")
         self.folder.setPlaceholderText("A new or empty folder")
-        self.time_points = QSpinBox()
+        self.time_points, self.neighbours = QSpinBox(), NeighboursChoice()
         self.time_points.setRange(0, MOST_TIME_POINTS)
         self.time_points.setSpecialValueText("until stopped")
         self.start_button = button("Start", self._start)
@@ -65,6 +72,7 @@ class AcquisitionWidget(QWidget):
         form.addRow("Setup", with_browser(self.setup, ask_setup))
         form.addRow("Record into", with_browser(self.folder, ask_folder))
         form.addRow("Model", self.model.with_browser())
+        form.addRow("Neighbours", self.neighbours)
         form.addRow("Time points", self.time_points)
         form.addRow(side_by_side(self.start_button, self.stop_button))
         form.addRow(self.status)
@@ -79,7 +87,7 @@ class AcquisitionWidget(QWidget):
             self.jobs.message.setText("Choose a setup, and a folder to record into.")
             return
         count, model = self.time_points.value(), self.model.chosen()
-        newest, stop = self._newest, self._stop
+        newest, stop, neighbours = self._newest, self._stop, self.neighbours.chosen()
 
         def record(progress: Progress) -> tuple[Acquisition, list[LayerData]]:
             done = acquire(
@@ -89,6 +97,7 @@ class AcquisitionWidget(QWidget):
                 seconds=None if count else math.inf,
                 live=newest.append,
                 model=model,
+                neighbours=neighbours,
                 stop=stop,
                 progress=progress,
             )

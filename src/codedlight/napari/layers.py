@@ -37,7 +37,7 @@ class Origin:
     capture: Capture[Any] | None = None
     result: Result | None = None
     index: tuple[int, ...] = ()
-    """Of the capture's leading axes, if the result is one image of a series."""
+    """Of the capture's leading axes, if the result is one frame. Channels and bins have 0."""
     model: "ModelLike | None" = None
     as_solved: Result | None = None
     """The result before the viewer refocused it."""
@@ -138,10 +138,11 @@ def result_layers(origin: Origin) -> list[LayerData]:
     result, layout = origin.result, origin.result.layout
     names = layout.axes[: len(layout.series_shape)]
     axes = Axes(interval_s=layout.interval_s, z_step_um=layout.z_step_um)
+    solved = dict(zip(names, layout.series_shape, strict=True))
     if origin.index and origin.capture is not None:
         names, axes = origin.capture.axis_names, origin.capture.setup.axes
     grid = Grid(names, axes, layout.pixel_um, (*origin.index, *result.corner_px))
-    shape = ((1,) * len(origin.index) or layout.series_shape) + layout.shape[-2:]
+    shape = (*(solved.get(name, 1) for name in names), *layout.shape[-2:])
 
     def layer(
         part: str,
@@ -151,7 +152,8 @@ def result_layers(origin: Origin) -> list[LayerData]:
         **look: Any,
     ) -> LayerData:
         def plane(at: tuple[int, ...], *crop: slice) -> Array:
-            return take(source[(*at[len(origin.index) :], *colour, *crop)])
+            index = [place for name, place in zip(names, at, strict=True) if name in solved]
+            return take(source[(*index, *colour, *crop)])
 
         return image_layer(origin, part, shape, plane, grid, **look)
 

@@ -1,7 +1,6 @@
 """The Reconstruct panel."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -13,7 +12,14 @@ from codedlight.core.errors import InputError
 from codedlight.core.progress import Progress
 from codedlight.core.settings import Quality, Settings
 from codedlight.napari import requests, scene
-from codedlight.napari.controls import ModelChoice, button, plain_label, show_verdict, side_by_side
+from codedlight.napari.controls import (
+    ModelChoice,
+    NeighboursChoice,
+    button,
+    plain_label,
+    show_verdict,
+    side_by_side,
+)
 from codedlight.napari.jobs import JobRunner
 from codedlight.napari.layers import LayerData, Origin, result_layers
 from codedlight.report.page import write_report
@@ -40,7 +46,7 @@ class ReconstructionWidget(QWidget):
         self.count = QLabeledSlider(Qt.Orientation.Horizontal)
         self.refocus = QLabeledDoubleSlider(Qt.Orientation.Horizontal)
         self.region, self.series = QCheckBox("Only the drawn region"), QCheckBox("Whole series")
-        self.intervals = QCheckBox("90% intervals")
+        self.intervals, self.neighbours = QCheckBox("90% intervals"), NeighboursChoice()
         self.calibrate = QCheckBox("Calibrate")
         self.calibrate.setToolTip("Fit the instrument to the data. Untick to trust the setup.")
         self.calibrate.setChecked(True)
@@ -59,6 +65,7 @@ class ReconstructionWidget(QWidget):
         form.addRow("Patterns", self.count)
         form.addRow(side_by_side(self.region, self.draw_button))
         form.addRow(side_by_side(self.series, self.intervals))
+        form.addRow("Neighbours", self.neighbours)
         form.addRow(self.calibrate)
         form.addRow(self.run_button)
         form.addRow(self.jobs)
@@ -68,6 +75,7 @@ class ReconstructionWidget(QWidget):
 
         self.capture.currentIndexChanged.connect(self._capture_chosen)
         self.model.currentTextChanged.connect(self._enable)
+        self.series.toggled.connect(self._enable)
         self.jobs.busy_changed.connect(self._enable)
         self._settle.timeout.connect(self._adjust)
         for slider in (self.count, self.refocus):
@@ -132,12 +140,14 @@ class ReconstructionWidget(QWidget):
         capture = self._capture.capture if self._capture else None
         origin, idle = self._result, not self.jobs.busy
         result = origin.result if origin else None
+        is_series = capture and len(capture.axis_names) > len(capture.setup.axes.joint)
         for control, usable in (
             (self.count, capture),
             (self.region, capture),
             (self.calibrate, capture),
             (self.draw_button, capture),
-            (self.series, capture and capture.leading_shape),
+            (self.series, is_series),
+            (self.neighbours, is_series and self.series.isChecked()),
             (self.intervals, self.model.chosen()),
             (self.run_button, capture and (idle or self._adjusting)),
             (self.refocus, result and result.layout.is_complex),
@@ -185,7 +195,7 @@ class ReconstructionWidget(QWidget):
             return
         if not self.series.isChecked():
             index = scene.shown_index(self._viewer, layer, origin.capture.leading_shape)
-            origin = replace(origin, index=index)
+            origin = requests.one_frame(origin, index)
         settings = Settings(
             model=self.model.chosen(),
             quality=cast(Quality, self.quality.currentText()),
@@ -193,6 +203,7 @@ class ReconstructionWidget(QWidget):
             region=region,
             intervals=self.intervals.isChecked() and self.intervals.isEnabled(),
             calibrate=self.calibrate.isChecked(),
+            neighbours=self.neighbours.chosen(),
         )
         self._settle.stop()
         self._start(partial(requests.solved, origin, settings), None)

@@ -1,10 +1,10 @@
 """What the reconstruction panel asks for, done away from the window's thread."""
 
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.errors import InputError
 from codedlight.core.progress import Progress
 from codedlight.core.settings import Settings
@@ -17,17 +17,28 @@ MOST_BYTES = 2**32
 """The viewer keeps results in memory. Larger ones are for the command line, which streams."""
 
 
+def one_frame(origin: Origin, index: tuple[int, ...]) -> Origin:
+    """``origin`` narrowed to the frame at ``index``, with all the channels and bins that it has."""
+    assert origin.capture is not None
+    names, joint = origin.capture.axis_names, origin.capture.setup.axes.joint
+    first = tuple(0 if name in joint else at for name, at in zip(names, index, strict=True))
+    return replace(origin, index=first if len(names) > len(joint) else ())
+
+
 def part_of(origin: Origin) -> Capture[Any]:
-    """The capture, or the one image's worth of it at ``origin.index``, still unread."""
+    """The capture, or its frame at ``origin.index`` with its own patterns, still unread."""
     capture = origin.capture
     assert capture is not None
     if not origin.index:
         return capture
-    if isinstance(capture.data, LazyArray):
-        data = reduce(lambda series, at: take(series, 0, at), origin.index, capture.data)
-    else:
-        data = capture.data[origin.index]
-    return replace(capture, data=data, truth=None)
+    setup, names, data = capture.setup, capture.axis_names, capture.data
+    for axis in reversed(range(len(names))):
+        if names[axis] not in setup.axes.joint:
+            at, before = origin.index[axis], (slice(None),) * axis
+            data = take(data, axis, at) if isinstance(data, LazyArray) else data[(*before, at)]
+    number = set_numbers(names, capture.leading_shape, setup.cycle)[origin.index]
+    setup = setup.of_set(int(number)).replace(axes=setup.axes.replace(names=setup.axes.joint))
+    return replace(capture, setup=setup, data=data, truth=None)
 
 
 def solved(origin: Origin, settings: Settings, progress: Progress) -> Origin:

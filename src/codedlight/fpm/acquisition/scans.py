@@ -19,6 +19,9 @@ from codedlight.io.formats.stacks import Expected, open_stack
 DARK_BYTES = 2**28
 """A dark frame for every frame is kept up to this size. Beyond it, one serves them all."""
 
+UNEVEN_SETS = 4
+"""An exposure so many times shorter than it could be has twice the noise, and is reported."""
+
 
 def colours_of(setup: FpmSetup) -> list[Colour]:
     """The LED colour of each scan that makes up one image."""
@@ -37,6 +40,8 @@ def record(setup: FpmSetup, session: Session) -> None:
         session.note("The microscope's shutter stays closed, so only the LEDs light the specimen.")
     setup, levels = _as_driven(setup.first(None), leds.steps)
     exposures_ms = _exposures(setup, levels, colours, leds, grabber, session)
+    usual_ms = np.sort(exposures_ms, axis=0)[len(levels) // 2]
+    own_ms = exposures_ms.ravel() if np.ptp(exposures_ms, axis=0).any() else usual_ms
     # Levels in the setup hold for these frames only if they came from this camera as they are.
     same_camera = not session.instrument.origin and setup.frames.values == "intensity"
     stated = setup.frames if same_camera else Frames()
@@ -44,18 +49,20 @@ def record(setup: FpmSetup, session: Session) -> None:
     frames = Frames(
         bayer=setup.frames.bayer,
         bayer_colour=setup.frames.bayer_colour,
-        exposures_ms=exposures_ms,
+        exposures_ms=own_ms.tolist(),
         saturation=saturation,
-        dark_array=_darks(exposures_ms, grabber, session),
+        dark_array=_darks(usual_ms.tolist(), grabber, session),
         flat_array=stated.flat_array,
     )
     session.begin(setup.replace(frames=frames), data_files={"frames": "frames"})
     axes, saturated = session.axes.names, set()
     for place in session.places():
+        turn = session.frames % setup.cycle
+        shown = list(zip(levels[turn], exposures_ms[turn].tolist(), strict=True))
         for channel, colour in enumerate(colours):
             names, index = ((*axes, "c"), (*place, channel)) if len(colours) > 1 else (axes, place)
-            for number, (row, exposure_ms) in enumerate(zip(levels, exposures_ms, strict=True)):
-                session.poll((channel + number / len(levels)) / len(colours))
+            for number, (row, exposure_ms) in enumerate(shown):
+                session.poll((channel + number / len(shown)) / len(colours))
                 leds.light(row, colour)
                 frame = grabber.take(exposure_ms, f"frame {number + 1}")
                 leds.off()
@@ -67,14 +74,14 @@ def record(setup: FpmSetup, session: Session) -> None:
         session.recorded(np.array([time.perf_counter()]), scan)
     if saturated:
         session.report(
-            f"{len(saturated)} of the {len(levels)} frames saturated the camera. "
+            f"{len(saturated)} of the {setup.frame_count} frames saturated the camera. "
             "Shorten the exposure, or lower [hardware.leds] brightness."
         )
 
 
 def _as_driven(setup: FpmSetup, steps: int) -> tuple[FpmSetup, Array]:
-    """Each LED's level in each frame, and the setup with its patterns rounded to those levels."""
-    weights = pattern_weights(setup)
+    """The setup with its patterns rounded to the LEDs' levels, and those (sets, frames, leds)."""
+    weights = pattern_weights(setup.whole_cycle)
     levels = np.round(weights / weights.max() * steps).astype(int)
     if not levels.any(axis=1).all():
         raise InputError(
@@ -82,8 +89,9 @@ def _as_driven(setup: FpmSetup, steps: int) -> tuple[FpmSetup, Array]:
             "Brighten it, or raise [hardware.leds] brightness."
         )
     if setup.patterns is not None:
-        setup = setup.replace(patterns={"array": levels / steps * weights.max()})
-    return setup, levels
+        rounded = levels / steps * weights.max()
+        setup = setup.replace(patterns={"array": rounded, "per_frame": setup.patterns.per_frame})
+    return setup, levels.reshape(setup.cycle, setup.frame_count, -1)
 
 
 def _exposures(
@@ -93,30 +101,39 @@ def _exposures(
     leds: LedArray,
     grabber: FrameGrabber,
     session: Session,
-) -> tuple[float, ...]:
-    """One for each frame, as the camera gives it. The brightest colour decides."""
+) -> Array:
+    """(sets, frames), as the camera gives them.
+
+    In metering the brightest colour and set decide, so that one dark frame is true of all.
+    """
+    sets, frames = levels.shape[:2]
     stated = grabber.table.exposure_ms or setup.frames.exposures_ms
     if stated:
-        if np.size(stated) not in (1, len(levels)):
-            raise InputError(f"[frames] exposures_ms needs 1 or {len(levels)} values. Give them.")
-        chosen = np.broadcast_to(stated, len(levels))
+        if np.size(stated) not in (1, frames, sets * frames):
+            raise InputError(f"[frames] exposures_ms needs 1 or {frames} values. Give them.")
+        chosen = np.resize(stated, (sets, frames))
     else:
         grabber.note_black()
-        chosen = np.full(len(levels), np.inf)
+        metered = np.full((sets, frames), np.inf)
         for colour in colours:
-            for number, row in enumerate(levels):
-                session.poll(number / len(levels))
-                leds.light(row, colour)
-                chosen[number] = min(chosen[number], grabber.meter())
+            for number, at in enumerate(np.ndindex(sets, frames)):
+                session.poll(number / metered.size)
+                leds.light(levels[at], colour)
+                metered[at] = min(metered[at], grabber.meter())
                 leds.off()
+        chosen = np.broadcast_to(metered.min(axis=0), metered.shape)
+        if (metered > UNEVEN_SETS * chosen).any():
+            session.report(
+                "A frame is far brighter in one set than in another, which is therefore "
+                "underexposed. Put like patterns in like places, or give [frames] exposures_ms "
+                "for every row."
+            )
         session.note(f"Exposures were metered, from {chosen.min():g} to {chosen.max():g} ms.")
     given = {asked: grabber.expose(float(asked)) for asked in np.unique(chosen)}
-    return tuple(given[asked] for asked in chosen)
+    return np.array([[given[asked] for asked in row] for row in chosen])
 
 
-def _darks(
-    exposures_ms: tuple[float, ...], grabber: FrameGrabber, session: Session
-) -> Array | None:
+def _darks(exposures_ms: list[float], grabber: FrameGrabber, session: Session) -> Array | None:
     """A dark frame at each frame's own exposure: room light and dark current grow with it."""
     if not grabber.table.dark_frames:
         return None

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from codedlight.core.errors import InputError
-from codedlight.core.schema import Axes
 from codedlight.hardware.config import Hardware, Mode
 from codedlight.hardware.devices import Instrument, needed
 from codedlight.hardware.session import Recorder, Session
@@ -37,8 +36,7 @@ class SinglePixelRecorder(Recorder):
                     "Remove them from [axes]."
                 )
         else:
-            unresolved = setup.readings.replace(response=None, response_array=None)
-            self._setup = setup.replace(axes=Axes(), readings=unresolved)
+            self._setup = setup.without_axes
 
     def virtual(self, folder: Path) -> Instrument:
         from codedlight.singlepixel.acquisition.virtual import VirtualSinglePixel

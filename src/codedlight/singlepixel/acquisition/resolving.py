@@ -78,15 +78,14 @@ class Split:
 
     def summed_setup(self, setup: SinglePixelSetup) -> SinglePixelSetup:
         """The setup of ``summed`` readings. The channels' detectors share the light evenly."""
+        setup = setup.without_axes
         table = setup.readings
         readings = table.replace(
-            response=None,
-            response_array=None,
             dark_counts_per_s=table.dark_counts_per_s * self.dark_weight,
             dead_time_ns=table.dead_time_ns / self.channels,
             saturation=None if self.shape else table.saturation,
         )
-        return setup.replace(axes=Axes(), readings=readings)
+        return setup.replace(readings=readings)
 
 
 def summed(readings: Array) -> Array:

@@ -23,10 +23,10 @@ from codedlight.singlepixel.acquisition.mirrors import GREY_MIRRORS, Pictures, P
 from codedlight.singlepixel.acquisition.readings import as_counted
 from codedlight.singlepixel.acquisition.resolving import Split
 from codedlight.singlepixel.acquisition.specimen import Specimen
-from codedlight.singlepixel.physics.detector import detect_bins
+from codedlight.singlepixel.physics.detector import detect, detect_bins
 from codedlight.singlepixel.physics.forward import ForwardModel, unmerge
 from codedlight.singlepixel.physics.optics import double_pass
-from codedlight.singlepixel.setup import SinglePixelSetup
+from codedlight.singlepixel.setup import Readings, SinglePixelSetup
 
 BORDER_MIRRORS = 8
 """The array is larger than the image, as a real one is."""
@@ -46,6 +46,17 @@ CAMERA_ZOOM, CAMERA_TURN_DEG, CAMERA_SLANT = 2.0, 2.0, 0.03
 """The camera's view of the mirrors, for registration to find."""
 CAMERA_COUNTS_PER_MS, CAMERA_DARK, READ_NOISE = 8000.0, 100.0, 2.0
 """A 16-bit scientific camera, which fills in a few milliseconds."""
+
+
+def _detector(stated: Readings) -> Readings:
+    """What counts each picture's photons. Its ``pattern_us`` is set when that is known."""
+    states_dark = "dark_counts_per_s" in stated.model_fields_set
+    return as_counted(stated).replace(
+        mode="single",
+        complement_gain=1,
+        pattern_us=stated.pattern_us or 1,
+        dark_counts_per_s=stated.dark_counts_per_s if states_dark else DARK_COUNTS_PER_S,
+    )
 
 
 class VirtualSinglePixel:
@@ -76,7 +87,10 @@ class VirtualSinglePixel:
         self._picture_s = self._armed_s = self._started_s = 0.0
         self._pulses = self._sent = 0
         self._total = np.zeros(1, np.int64)
-        self._exposure_ms = 1.0
+        self._known_of: tuple[object, object] = (None, None)
+        self._known = np.empty((0, 0))
+        """Each picture's light from that section and those weights, or NaN until it is needed."""
+        self._exposure_ms, self._detector = 1.0, _detector(setup.readings)
         self._random = np.random.default_rng(self._table.seed)
         self._generator = torch.Generator().manual_seed(self._table.seed)
         self.camera_matrix = self._camera_view()
@@ -160,26 +174,28 @@ class VirtualSinglePixel:
         light = np.empty((len(chosen), len(self.specimen.shares)))
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(steps)) + 1, len(chosen)]):
             parts = self.specimen.parts(self.specimen.stage.z_um, int(steps[start]))
-            low, high = chosen[start:stop].min(), chosen[start:stop].max() + 1
-            model = ForwardModel.from_patterns(weights[low:high], zoom)
-            each = model.measure(torch.from_numpy(parts)).numpy().T
-            light[start:stop] = self._photons * each[chosen[start:stop] - low]
-        return light
+            if self._known_of[0] is not parts or self._known_of[1] is not weights:
+                self._known_of = parts, weights
+                self._known = np.full((len(weights), len(parts)), np.nan)
+            some = chosen[start:stop]
+            if len(new := some[np.isnan(self._known[some, 0])]):
+                span = slice(new.min(), new.max() + 1)
+                model = ForwardModel.from_patterns(weights[span], zoom)
+                self._known[span] = model.measure(torch.from_numpy(parts)).numpy().T
+            light[start:stop] = self._known[some]
+        return self._photons * light
 
     def _detected(self, steps: Array, seconds: float, chosen: Array) -> Array:
         """Counts (pictures, channels, bins) for the ``chosen`` pictures among those showing."""
         light = np.tensordot(self.specimen.shares, self._light(steps, chosen), (0, 1))
-        stated = self._setup.readings
-        states_dark = "dark_counts_per_s" in stated.model_fields_set
-        detector = as_counted(stated).replace(
-            mode="single",
-            complement_gain=1,
-            pattern_us=seconds * 1e6,
-            dark_counts_per_s=stated.dark_counts_per_s if states_dark else DARK_COUNTS_PER_S,
-        )
+        if self._detector.pattern_us != seconds * 1e6:
+            self._detector = self._detector.replace(pattern_us=seconds * 1e6)
         exposures, share = torch.from_numpy(light)[..., None], self._split.bin_share
-        counts = detect_bins(exposures, detector, share, self._generator, noise=True)
-        return counts.permute(2, 0, 1).numpy().astype(np.int64)
+        if "h" in self._split.axes.joint:
+            counts = detect_bins(exposures, self._detector, share, self._generator, noise=True)
+        else:
+            counts = detect(exposures, self._detector, self._generator)
+        return counts.numpy().transpose(2, 0, 1).astype(np.int64)
 
     def _steps(self, passes: Array) -> Array:
         """The specimen's step in each of a run's frames. It moves between them, not within one."""

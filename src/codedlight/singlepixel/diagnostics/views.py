@@ -1,13 +1,14 @@
 """An instrument's patterns and a capture's readings, as they are shown before any solver runs."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.microscope import RawView
 from codedlight.core.settings import Settings
 from codedlight.run.reconstruction import Reconstructor
@@ -27,8 +28,12 @@ KEPT_FRAMES = 3
 def raw_view(capture: Capture[SinglePixelSetup]) -> RawView:
     """The back-projection of each frame's readings."""
     setup, leading = capture.setup, capture.leading_shape
-    run = Reconstructor(setup, Settings("back-projection"))
-    image = lru_cache(KEPT_FRAMES)(lambda index: run(capture.data[index]).image)
+    sets, settings = (
+        set_numbers(capture.axis_names, leading, setup.cycle),
+        Settings("back-projection"),
+    )
+    run = cache(lambda number: Reconstructor(setup.without_axes.of_set(number), settings))
+    image = lru_cache(KEPT_FRAMES)(lambda index: run(int(sets[index]))(capture.data[index]).image)
 
     def plane(colour: int, index: tuple[int, ...], rows: slice, columns: slice) -> Array:
         return np.asarray(image(index)[rows, columns])

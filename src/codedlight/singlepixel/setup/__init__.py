@@ -329,6 +329,13 @@ class SinglePixelSetup(Setup):
             return self
         return self.replace(patterns=self.patterns.replace(per_frame=None))
 
+    @property
+    def without_axes(self) -> Self:
+        """The same instrument making one plain image, of no channels or arrival times."""
+        return self.replace(
+            axes={}, readings=self.readings.replace(response=None, response_array=None)
+        )
+
     def of_set(self, number: int) -> Self:
         if self.cycle == 1:
             return self
