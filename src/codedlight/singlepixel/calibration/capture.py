@@ -18,6 +18,7 @@ from torch.nn.functional import interpolate
 
 from codedlight.core.arrays import Array
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.devices import resolve_device
 from codedlight.core.errors import InputError
 from codedlight.core.limits import single_precision
@@ -87,10 +88,14 @@ def with_calibration(setup: SinglePixelSetup, known: SinglePixelSetup) -> Single
 
 
 def _sample(capture: Capture[SinglePixelSetup], readings: int) -> Array:
-    """Frames (frames, readings) from all through the capture that hold numbers, not all alike."""
+    """Frames (frames, readings) of the first set, from all through the capture.
+
+    They hold numbers that are not all alike.
+    """
     leading = capture.leading_shape
-    count = min(int(np.prod(leading)), MOST_FRAMES, max(MOST_READINGS // readings, 1))
-    numbers = np.linspace(0, np.prod(leading) - 1, count).astype(int)
+    numbers = np.flatnonzero(set_numbers(capture.axis_names, leading, capture.setup.cycle) == 0)
+    count = min(len(numbers), MOST_FRAMES, max(MOST_READINGS // readings, 1))
+    numbers = numbers[np.linspace(0, len(numbers) - 1, count).astype(int)]
     rows = [capture.data[tuple(map(int, np.unravel_index(number, leading)))] for number in numbers]
     frames = single_precision(np.array(rows)[:, :readings])
     frames = frames[np.isfinite(frames).all(1)]
@@ -203,7 +208,10 @@ def calibrate(
     if is_raw or not len(sample := _sample(capture, used.reading_count)):
         return unchanged
     frames = torch.from_numpy(sample).to(resolve_device(settings.device))
-    changes, doubts = _changes(setup, settings, frames, progress)
+    # A weight that suits one set need not suit the whole cycle.
+    is_shared = setup.cycle > 1 or bool(settings.neighbours)
+    own = replace(settings, quality="fast") if is_shared else settings
+    changes, doubts = _changes(setup.of_set(0), own, frames, progress)
     changes = {name: keys for name, keys in changes.items() if keys}
     if (changes or doubts) and _knows_its_instrument(settings):
         return unchanged

@@ -5,10 +5,12 @@ goes on to judge every frame. ``calibrate`` makes no image, so it judges a few f
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks, place
 from codedlight.core.settings import Settings
@@ -21,12 +23,14 @@ MOST_FRAMES = 9
 
 def confirm(capture: Capture[SinglePixelSetup], settings: Settings, progress: Progress) -> Remarks:
     """The doubts of one frame, if at least half of those tried have any."""
-    run, leading = Reconstructor(capture.setup, settings), capture.leading_shape
+    setup, leading = capture.setup, capture.leading_shape
+    sets = set_numbers(capture.axis_names, leading, setup.cycle)
+    solver = cache(lambda number: Reconstructor(setup.of_set(number), settings))
     numbers = np.unique(np.linspace(0, math.prod(leading) - 1, MOST_FRAMES).astype(int))
     doubted = {}
     for done, number in enumerate(numbers, 1):
         index = tuple(map(int, np.unravel_index(number, leading)))
-        if doubts := run(capture.data[index]).doubts:
+        if doubts := solver(int(sets[index]))(capture.data[index]).doubts:
             doubted[index] = doubts
         progress("Testing the calibration", done, len(numbers))
     if 2 * len(doubted) < len(numbers):

@@ -82,6 +82,16 @@ class PhotonCounts(PerFrame):
 
 
 @dataclass(frozen=True)
+class SharingScores(PerFrame):
+    """What its neighbours did for a frame."""
+
+    weight: Tensor
+    """The share of its image that was made with them. The rest is the frame solved alone."""
+    noise_gain: Tensor
+    """The variance of one of its readings, over that of the same value as they tell it."""
+
+
+@dataclass(frozen=True)
 class FrameScores(PerFrame):
     """Back-projection has no ``fit`` or ``repairs``, and only photon counts have ``photons``."""
 
@@ -93,3 +103,4 @@ class FrameScores(PerFrame):
     model: ModelScores | None
     photons: PhotonCounts | None
     repairs: Repairs | None
+    sharing: SharingScores | None = None

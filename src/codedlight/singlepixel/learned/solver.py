@@ -87,6 +87,12 @@ class LearnedSolver:
         half_widths = self._uncertainty.half_widths(decoded) if intervals else None
         return Prediction(decoded.images, out_of_distribution, no_benefit, half_widths)
 
+    @torch.inference_mode()
+    def images(self, measured: Measurements, intervals: bool) -> tuple[Tensor, Tensor | None]:
+        """The images and any half-widths, without judging the specimen."""
+        decoded = self._decoder(self.corrected(measured), self._quality)
+        return decoded.images, self._uncertainty.half_widths(decoded) if intervals else None
+
 
 def check_size(setup: SinglePixelSetup, subject: str) -> None:
     """Refuse what the unrolled network cannot serve. ``subject`` names it in the message."""

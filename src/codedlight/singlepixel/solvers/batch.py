@@ -28,7 +28,7 @@ from codedlight.singlepixel.diagnostics.scores import (
 )
 from codedlight.singlepixel.diagnostics.summary import count_photons, summarise
 from codedlight.singlepixel.diagnostics.verdict import judge, judge_model
-from codedlight.singlepixel.physics.detector import clipping, linearise
+from codedlight.singlepixel.physics.detector import Measurements, clipping, linearise
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.solver import ClassicalSolver, Method
 
@@ -136,6 +136,21 @@ class BatchSolver:
     @torch.inference_mode()
     def __call__(self, readings: Array) -> SolvedBatch:
         """The images of (frames, readings)."""
+        return self._solve(readings)[0]
+
+    @torch.inference_mode()
+    def for_sharing(self, readings: Array) -> tuple[SolvedBatch, Measurements]:
+        """Also what was solved, on the CPU: repaired, without any offset, and with its noise."""
+        solved, measured = self._solve(readings)
+        values, shifted = measured.values, solved.scores.offset_removed.to(self._device)
+        if shifted.any():
+            rest = values - self._classical.model.measure(values.new_tensor(solved.images))
+            values = values - (rest.mean(1) * shifted)[:, None]
+        variances = self._classical.variances(measured)
+        return solved, replace(measured, values=values, variances=variances).map(Tensor.cpu)
+
+    def _solve(self, readings: Array) -> tuple[SolvedBatch, Measurements]:
+        """The images of (frames, readings), and the measurements that those were taken for."""
         used, table = self._used(readings), self._setup.readings
         half_widths = fit = model = repairs = None
         offset_removed = mean_guessed = torch.zeros_like(used[:, 0], dtype=torch.bool)
@@ -166,11 +181,12 @@ class BatchSolver:
         scores = FrameScores(
             signal, faults, offset_removed, mean_guessed, fit, model, photons, repairs
         )
-        return SolvedBatch(
+        solved = SolvedBatch(
             images.cpu().numpy(),
             None if half_widths is None else _finite(half_widths, signal.blank).cpu().numpy(),
             scores if self._device == CPU else scores.map(Tensor.cpu),
         )
+        return solved, measured
 
     def remarks(self, batches: Sequence[FrameScores], leading: tuple[int, ...]) -> Remarks:
         """What there is to say of all the batches that were solved, from ``leading`` axes."""

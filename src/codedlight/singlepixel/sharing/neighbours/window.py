@@ -1,0 +1,158 @@
+"""From a window of consecutive frames to what each would have read under the whole cycle.
+
+The motion and the change are learned on a coarse grid, which is quick and holds all that one frame
+can show. The last round is on a fine one, which holds all that the cycle can.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from codedlight.core.settings import Quality
+from codedlight.singlepixel.per_frame import PerFrame
+from codedlight.singlepixel.physics.cosines import cosine_basis
+from codedlight.singlepixel.physics.forward import ForwardModel
+from codedlight.singlepixel.physics.patterns import coarsest
+from codedlight.singlepixel.setup import SinglePixelSetup
+from codedlight.singlepixel.sharing.neighbours.grid import Grid, averaging, rows_on, shape_for
+from codedlight.singlepixel.sharing.neighbours.kalman import smooth
+from codedlight.singlepixel.sharing.neighbours.learning import first_guess, learned
+from codedlight.singlepixel.sharing.neighbours.process import Dynamics, Process, Series
+
+COARSE_CELLS, LEAST_CELLS = 4.3, 144
+"""The coarse grid has so many cells for each pattern of a set, and never fewer than these."""
+FINE_CELLS: dict[Quality, float] = {"fast": 1.1, "best": 1.9}
+"""The fine grid has so many for each pattern of the cycle."""
+MOST_COARSE_CELLS, MOST_CELLS = 1024, 4096
+"""Time grows with the square of the cells, and so does memory: 64 MB for each covariance."""
+MOST_PATTERNS, MOST_VALUES = 4096, 2**27
+"""In a whole cycle. More would measure detail that no such grid holds, or take too much memory."""
+ROUNDS: dict[Quality, int] = {"fast": 2, "best": 4}
+"""Of learning."""
+DRAWS = 8
+"""So many random series are smoothed beside the real one."""
+MEAN_ERROR = 0.01
+"""Each frame was divided by its mean, which is taken to be known so well."""
+LEAST_NOISE = 0.01
+"""Of the readings' spread. Neither patterns nor motion are known any better."""
+
+
+def can_share(setup: SinglePixelSetup) -> bool:
+    """Whether the setup's cycle is within the limits."""
+    count = setup.cycle_count
+    if count > MOST_PATTERNS or min(setup.pattern_shape) < 2:
+        return False
+    shape = coarsest(setup.whole_cycle).pattern_shape
+    return min(shape) > 1 and count * math.prod(shape) <= MOST_VALUES
+
+
+@dataclass(frozen=True)
+class Shared(PerFrame):
+    """Each frame as its neighbours and its own readings show it, in units of its mean."""
+
+    values: Tensor
+    """(frames, all the cycle's patterns)."""
+    variances: Tensor
+    """(frames,): of those values' errors."""
+    errors: Tensor
+    """(frames, y, x): the variance of each cell of the fine grid."""
+    novelty: Tensor
+    """(frames,): the share of its variance that the likelier neighbour does not have."""
+
+
+class OnGrid(NamedTuple):
+    """The sets as one grid sees them."""
+
+    grid: Grid
+    rows: Tensor
+    """(sets, count + 1, cells). Each set's last row measures the mean."""
+
+
+class Sets:
+    """A cycle's patterns, as they measure an image that has been divided by its mean."""
+
+    def __init__(self, setup: SinglePixelSetup) -> None:
+        forward = ForwardModel.from_setup(coarsest(setup.whole_cycle))
+        self.count, self.shape = setup.pattern_count, forward.pattern_shape
+        rows = torch.cat([forward.coarse_rows(*block) for block in forward.matrix.blocks()])
+        size = float(rows.abs().sum((1, 2)).mean())
+        self.unit = size * forward.zoom**2
+        """The measurement that counts as 1, for an image whose mean is 1."""
+        mean = rows.new_full((setup.cycle, 1, *self.shape), 1 / math.prod(self.shape))
+        self._rows = torch.cat([rows.unflatten(0, (setup.cycle, -1)) / size, mean], 1)
+        down, across = (cosine_basis(side) for side in self.shape)
+        self._energies = (down @ self._rows @ across.T).square_() * math.prod(self.shape)
+
+    def on(self, cells: float) -> OnGrid:
+        """The sets on a grid of about so many cells."""
+        shape = shape_for(cells, self.shape)
+        return OnGrid(Grid(shape), rows_on(self._rows, shape).flatten(2))
+
+    def series(self, values: Tensor, variances: Tensor, sets: Tensor, is_known: bool) -> Series:
+        """Frames (frames, count) in units of ``unit`` times their mean, with that mean added."""
+        spread = (values - self._rows[sets, :-1].sum((2, 3))).square().mean(1).median()
+        variances = variances + LEAST_NOISE**2 * spread + 1e-12
+        ones = torch.ones_like(values[:, :1])
+        variances = torch.cat([variances, MEAN_ERROR**2 * ones], 1)
+        return Series(torch.cat([values, ones], 1), variances, sets, is_known)
+
+    def first_guess(self, series: Series, coarse: tuple[int, int]) -> Dynamics:
+        return first_guess(series, self._energies, self._rows.sum((2, 3)), coarse)
+
+    def unresolved(self, dynamics: Dynamics, shape: tuple[int, int]) -> Tensor:
+        """The variance (sets, count + 1) that detail finer than a grid adds to the readings."""
+        beyond = dynamics.spectrum.clone()
+        beyond[: shape[0], : shape[1]] = 0
+        return self._energies.flatten(2) @ beyond.flatten()
+
+
+def coarse_cells(count: int) -> float:
+    """How many cells hold all that so many patterns can show."""
+    return max(COARSE_CELLS * count, LEAST_CELLS)
+
+
+class Window:
+    """Shares between the frames of any window of one instrument."""
+
+    def __init__(self, setup: SinglePixelSetup, quality: Quality) -> None:
+        self.sets, self._rounds = Sets(setup), ROUNDS[quality]
+        cells = coarse_cells(setup.pattern_count)
+        self._coarse = self.sets.on(min(cells, MOST_COARSE_CELLS))
+        cells = max(cells, FINE_CELLS[quality] * setup.cycle_count)
+        self._fine = self.sets.on(min(cells, MOST_CELLS))
+
+    def _process(self, on: OnGrid, series: Series, dynamics: Dynamics, moves: bool) -> Process:
+        unresolved = self.sets.unresolved(dynamics, on.grid.shape)
+        coarse_cell = math.sqrt(on.grid.cells / self._coarse.grid.cells)
+        return Process(*on, unresolved, series, dynamics, coarse_cell, moves)
+
+    def __call__(self, series: Series) -> Shared:
+        """Of at least two frames."""
+        dynamics = self.sets.first_guess(series, self._coarse.grid.shape)
+        for number in range(self._rounds):
+            # Motion shows in the image's slopes, so the first round has none to follow.
+            process = self._process(self._coarse, series, dynamics, moves=number > 0)
+            dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
+        grid, rows = self._fine
+        process = self._process(self._fine, series, dynamics.on(grid.shape), moves=False)
+        images = smooth(process, series.values, DRAWS).images
+        predicted = images @ rows[:, :-1].flatten(0, 1).T
+        values = predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows))
+        in_time = averaging(len(images), 0.7)
+        unresolved = self.sets.unresolved(dynamics, grid.shape)[:, :-1].mean()
+        variances = in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved
+        errors = grid.averaged(images[:, 1:].square().mean(1).unflatten(1, grid.shape), 1.0)
+        novelty = torch.cat([process.novelty[1:2], process.novelty[1:], process.novelty[-1:]])
+        return Shared(values, variances, errors, torch.minimum(novelty[:-1], novelty[1:]))
+
+
+def _finer_detail(process: Process, series: Series, images: Tensor, cycle: int) -> Tensor:
+    """What the grid cannot hold of each set's values, from the nearest frame that read it."""
+    rest = (series.values - process.measure(images)[:, 0]) * (1 - process.measured_share)
+    frames = torch.arange(len(rest))
+    has_set = series.sets == torch.arange(cycle)[:, None]
+    distances = (frames[:, None, None] - frames).abs() + len(frames) * ~has_set
+    return (rest[distances.argmin(2), :-1] * has_set.any(1)[:, None]).flatten(1)

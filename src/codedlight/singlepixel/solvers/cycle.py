@@ -1,0 +1,66 @@
+"""Images from the values of all of a cycle's patterns, as sharing between frames estimates them.
+
+Those values are no readings, so they are neither repaired nor tested.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from codedlight.core.devices import resolve_device
+from codedlight.core.settings import Settings, one_of
+from codedlight.singlepixel.physics.detector import Measurements
+from codedlight.singlepixel.physics.forward import ForwardModel
+from codedlight.singlepixel.setup import SinglePixelSetup
+from codedlight.singlepixel.solvers.batch import BATCH_PIXELS, METHODS
+from codedlight.singlepixel.solvers.solver import ClassicalSolver
+
+
+class CycleImages(NamedTuple):
+    """(frames, y, x), on the CPU."""
+
+    images: Tensor
+    half_widths: Tensor | None
+
+
+class CycleSolver:
+    """The method or the model of the ``settings``, for an instrument's whole cycle."""
+
+    def __init__(self, setup: SinglePixelSetup, settings: Settings) -> None:
+        setup, self._settings = setup.whole_cycle, settings
+        self._device, self._mode = resolve_device(settings.device), setup.readings.mode
+        self.forward = ForwardModel.from_setup(setup)
+        """On the CPU."""
+        if settings.model is None:
+            self._method = one_of(settings.method or None, METHODS, "single-pixel method")
+            self._classical = ClassicalSolver(setup, self._device)
+            self._classical.prepare(self._method)
+            self._batch = max(BATCH_PIXELS // self._classical.system.pixels, 1)
+        else:
+            from codedlight.learning.model import load_model
+            from codedlight.singlepixel.learned.solver import LearnedSolver
+
+            model = load_model(settings.model)
+            self._learned = LearnedSolver(setup, model, settings.quality, self._device)
+            self._batch = self._learned.batch
+
+    @torch.inference_mode()
+    def __call__(self, values: Tensor, variances: Tensor, means: Tensor) -> CycleImages:
+        """From ``values`` (frames, count), their variance and the mean pixel, both (frames,)."""
+        light = {"pairs": means[:, None] * self.forward.flat_light, "single": values}
+        variances = variances[:, None].expand_as(values)
+        measured = Measurements(values, light.get(self._mode), variances, 0 * values)
+        measured = measured.map(lambda part: part.to(self._device))
+        starts = range(0, len(values), self._batch)
+        images, widths = zip(
+            *(self._solve(measured[s : s + self._batch]) for s in starts), strict=True
+        )
+        has_widths = self._settings.intervals
+        return CycleImages(torch.cat(images).cpu(), torch.cat(widths).cpu() if has_widths else None)
+
+    def _solve(self, measured: Measurements) -> tuple[Tensor, Tensor | None]:
+        if self._settings.model is None:
+            quality = self._settings.quality
+            return self._classical.solve(measured, self._method, quality).images, None
+        return self._learned.images(measured, self._settings.intervals)
