@@ -24,6 +24,7 @@ SECTIONS = (
     "fpm_instruments",
     "acquire",
     "files",
+    "time_tags",
     "batches",
     "entry_points",
     "devices",

@@ -39,6 +39,7 @@ def write_ptu(path, words, bin_s, kind="T3", **tags):
     tags = {
         "Measurement_Mode": 2 if kind == "T2" else 3,
         "TTResultFormat_TTTRRecType": RECORD_TYPES[kind],
+        "TTResultFormat_BitsPerRecord": 32,
         "TTResult_NumberOfRecords": len(words),
         "MeasDesc_GlobalResolution": PERIOD_S,
         "MeasDesc_Resolution": bin_s,

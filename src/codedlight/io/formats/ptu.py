@@ -89,6 +89,11 @@ class TimeTags:
         found = np.searchsorted(self.markers.ticks, ticks)
         return np.asarray(np.append(self.markers.photons_before, self.decays.sum())[found])
 
+    def count(self, start: int, stop: int) -> int:
+        """How many photons came from this tick up to that."""
+        chunks = self.photons(start, stop)
+        return sum(int(((start <= ticks) & (ticks < stop)).sum()) for ticks, _, _ in chunks)
+
     def photons(self, start: int, stop: int) -> Iterator[tuple[Array, Array, Array]]:
         """The ticks, detectors and raw bins of the chunks that hold the photons of this time."""
         first, last = np.searchsorted(self.chunk_ends, (start, stop))

@@ -2,7 +2,7 @@
 
 Either becomes counts (frames, channels, bins, readings), of which the setup's axes are kept.
 
-``markers``, ``clock``, ``frames`` and ``windows``
+``markers``, ``clock``, ``frames``, ``framing`` and ``windows``
     Of time tags: what each marker means, and so in which time each reading is counted.
 ``counting``
     Their photons, counted when they are asked for.

@@ -29,12 +29,15 @@ class Frames(NamedTuple):
     @property
     def notes(self) -> list[str]:
         found = {"before the first": self.lead_in, "after the last": self.unfinished}
-        return [
+        notes = [
             f"{many} {'picture' if many == 1 else 'pictures'} {where} whole frame "
             f"{'was' if many == 1 else 'were'} left out."
             for where, many in found.items()
             if many
         ]
+        if self.unfinished and not self.is_confirmed:
+            notes[-1] += f" If the recording began partway through a frame, {SKIP_REMEDY}."
+        return notes
 
 
 def whole_frames(total: int, breaks: Array, closing: int, setup: SinglePixelSetup) -> Frames:
@@ -59,7 +62,7 @@ def whole_frames(total: int, breaks: Array, closing: int, setup: SinglePixelSetu
     firsts = np.concatenate([first + count * np.arange(many // count) for first, many in runs])
     if not len(firsts):
         raise miscount(int(lengths.max(initial=0)), setup)
-    unfinished = int(lengths[-1] % count) * (not is_whole[-1])
+    unfinished = int(lengths[-1] % count) * (not is_whole[-1] and lengths[-1] != closing)
     return Frames(firsts, lead_in, unfinished, bool((is_whole & is_closed & is_opened).any()))
 
 
@@ -115,7 +118,7 @@ def _remedy(found: int, setup: SinglePixelSetup) -> str:
             f"If a marker begins each frame, set [readings] pictures_per_marker = {count}, and "
             "pattern_us."
         )
-    return setup.cycling_remedy(found) or (
-        "If the recording stopped early, lower [patterns] count. If other markers begin the "
-        "pictures, set [readings] picture_marker or pictures_per_marker."
-    )
+    return (
+        f"{setup.cycling_remedy(found)} If the recording stopped early, lower [patterns] count. If "
+        "other markers begin the pictures, set [readings] picture_marker or pictures_per_marker."
+    ).lstrip()

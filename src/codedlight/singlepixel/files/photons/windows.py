@@ -1,6 +1,5 @@
 """The time in which each reading's photons are counted, from a time-tagged file's markers."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +9,11 @@ from codedlight.core.errors import InputError
 from codedlight.core.findings import numbered
 from codedlight.io import limits
 from codedlight.io.formats.ptu import TimeTags
-from codedlight.singlepixel.files.photons.clock import Clock, filled
-from codedlight.singlepixel.files.photons.frames import (
-    SKIP_REMEDY,
-    Frames,
-    refuse_doubtful,
-    whole_frames,
-)
-from codedlight.singlepixel.files.photons.markers import DIM, NONE, Roles, census, marker_roles
+from codedlight.singlepixel.files.photons.clock import Clock
+from codedlight.singlepixel.files.photons.framing import MANY_PHOTONS, Framer
+from codedlight.singlepixel.files.photons.markers import Roles, census, marker_roles
 from codedlight.singlepixel.setup import SinglePixelSetup
 
-MANY_PHOTONS = 20
-"""A time that should hold so many is not empty by chance."""
 UNEQUAL = 0.1
 """Unequal pictures are cut to one length if they add this share to the variance of shot noise."""
 SHORTEST = 0.5
@@ -55,12 +47,12 @@ def picture_windows(tags: TimeTags, setup: SinglePixelSetup) -> Windows:
         doubles = numbered(np.flatnonzero(~np.isin(found, starts)))
         notes.append(f"Doubled markers, told by their timing, were passed over: {doubles}.")
     try:
-        starts, frames = _best_framing(tags, roles, starts, clock, setup, notes)
+        framing = Framer(tags, roles, clock, setup).best(starts)
     except InputError as error:
         raise InputError(f"{error.args[0]} Its markers are {census(tags)}.") from None
-    begins, lengths = _pictures(tags, roles, starts, clock)
-    chosen = frames.firsts[:, None] + np.arange(setup.reading_count)
-    notes += frames.notes
+    notes += framing.notes + framing.frames.notes
+    chosen = framing.frames.firsts[:, None] + np.arange(setup.reading_count)
+    begins, lengths = _pictures(roles, framing.starts, chosen, clock)
     if _is_cut_short(tags, begins[chosen[-1, -1]], lengths[chosen[-1, -1]]):
         what = "so the last frame was left out" if len(chosen) > 1 else "whose reading is too low"
         notes.append(f"The recording ends within the last picture, {what}.")
@@ -74,152 +66,21 @@ def picture_windows(tags: TimeTags, setup: SinglePixelSetup) -> Windows:
     return Windows(first, last, pattern_us, roles.words, notes)
 
 
-def _best_framing(
-    tags: TimeTags,
-    roles: Roles,
-    starts: Array,
-    clock: Clock,
-    setup: SinglePixelSetup,
-    notes: list[str],
-) -> tuple[Array, Frames]:
-    """The markers, with any that were missed, and their frames. Whole frames are preferred."""
-    tried: list[tuple[Array, Array, Frames | InputError, list[str]]] = []
-    for missed in _ways_to_fill(starts, clock, roles, setup):
-        said = list[str]()
-        repaired = _opening(tags, roles, filled(starts, missed), clock, setup, said)
-        try:
-            tried.append((missed, repaired, _framed(tags, roles, repaired, clock, setup), said))
-        except InputError as error:
-            tried.append((missed, repaired, error, said))
-    whole = [one for one in tried if isinstance(one[2], Frames) and not one[2].notes]
-    missed, starts, frames, said = (whole or tried)[0]
-    if isinstance(frames, InputError):
-        raise frames
-    if missed.any():
-        notes.append(
-            f"Missed markers, told by their timing, were put back after marker "
-            f"{numbered(np.flatnonzero(missed))}. If the mirrors paused there instead, set "
-            "[readings] missed_markers = false."
-        )
-    notes += said
-    return starts, frames
-
-
-def _ways_to_fill(
-    starts: Array, clock: Clock, roles: Roles, setup: SinglePixelSetup
-) -> list[Array]:
-    """How many markers each interval may lack, the likeliest first.
-
-    A gap of whole beats is missed markers, unless the mirrors pause so after every frame.
-    """
-    every, stated = clock.missed(starts), setup.readings.missed_markers
-    none, count = np.zeros_like(every), max(setup.reading_count // roles.pictures_each, 1)
-    if stated is False or not every.any():
-        return [none]
-    within, added = every.copy(), 0
-    for at in np.flatnonzero(every):
-        within[at] *= bool((at + 1 + added) % count)
-        added += within[at]
-    repaired = filled(starts, within)
-    ends = np.arange(count, len(repaired) - 1, count)
-    pauses = len(ends) and np.isin(ends, clock.breaks(repaired)).all()
-    ways = [within, every] if pauses else [every]
-    return ways if stated else [*ways, none]
-
-
-def _opening(
-    tags: TimeTags,
-    roles: Roles,
-    starts: Array,
-    clock: Clock,
-    setup: SinglePixelSetup,
-    notes: list[str],
-) -> Array:
-    """The ticks at which pictures begin, if the markers turn out to end them."""
-    photons, count = tags.photons_before(starts[[0, -1]]), setup.reading_count
-    is_closing = not len(roles.stops) and _ends_dark(tags, starts) and photons[0]
-    if (
-        is_closing
-        and not len(starts) * roles.pictures_each % count
-        and not setup.readings.skip_markers
-    ):
-        notes.append("No photon follows the last marker, so each was taken to end its picture.")
-        return np.append(round(starts[0] - clock.period), starts)
-    return starts
-
-
-def _ends_dark(tags: TimeTags, starts: Array) -> bool:
-    """Whether no photon follows the last marker, although nearly every picture has many."""
-    before = tags.photons_before(starts)
-    if len(starts) < 2 or before[-1] < tags.decays.sum():
-        return False
-    light = np.diff(before)
-    return bool(np.median(light) >= MANY_PHOTONS and (light > 0).mean() > 0.9)
-
-
-def _framed(
-    tags: TimeTags, roles: Roles, starts: Array, clock: Clock, setup: SinglePixelSetup
-) -> Frames:
-    """The frames that frame markers show, or else pauses, or else counting."""
-    each, count = roles.pictures_each, setup.reading_count
-    is_closed = not len(roles.stops) and _ends_dark(tags, starts)
-    starts = starts[: len(starts) - (is_closed and setup.readings.skip_markers is None)]
-    total = len(starts) * each
-    if len(roles.frames):
-        slack = clock.period / each / 2
-        breaks = np.searchsorted(starts, roles.frames - slack) * each
-        # A frame's end may be marked as its last picture begins.
-        breaks += not total % count and bool((breaks % count == count - 1).all())
-        frames = whole_frames(total, breaks, each, setup)
-        if frames.is_confirmed or not frames.unfinished:
-            refuse_doubtful(frames, total, True, setup)
-            return frames
-    else:
-        breaks = clock.breaks(starts) * each
-        with suppress(InputError):
-            frames = whole_frames(total, breaks, each, setup)
-            is_whole = total % count and not frames.unfinished and frames.lead_in <= each
-            if len(breaks) and (frames.is_confirmed or is_whole):
-                refuse_doubtful(frames, total, True, setup)
-                return frames
-        frames = whole_frames(total, NONE, each, setup)
-    _refuse_gaps(tags, frames, starts, clock, each, setup)
-    refuse_doubtful(frames, total, bool(len(roles.frames)), setup)
-    return frames
-
-
-def _refuse_gaps(
-    tags: TimeTags, frames: Frames, starts: Array, clock: Clock, each: int, setup: SinglePixelSetup
-) -> None:
-    """Raise if pictures are left over, and their count may not be the whole story."""
-    count, spare = setup.reading_count, (len(starts) * each - frames.lead_in) % setup.reading_count
-    if not spare or setup.readings.skip_markers is not None or not clock.period > 1:
-        return
-    late = np.flatnonzero(np.diff(starts) > 1.5 * clock.period) + 1
-    late = late[(late * each - frames.lead_in) % count > 0]
-    if len(late) and frames.unfinished:
-        raise InputError(
-            f"{frames.unfinished} pictures are left over, and marker {late[0] + 1} comes late but "
-            "out of step, so some before it may be lost. If none is, set [readings] skip_markers "
-            "= 0."
-        )
-    light = np.diff(tags.photons_before(starts), append=tags.decays.sum())
-    if spare == each == 1 and 100 * light[0] < DIM * np.median(light) < light[-1]:
-        raise InputError(
-            "there is one marker too many, and the first picture is dark. Either the first "
-            f"marker or the last begins no picture. To say which, {SKIP_REMEDY}, 1 or 0."
-        )
-
-
-def _pictures(tags: TimeTags, roles: Roles, starts: Array, clock: Clock) -> tuple[Array, Array]:
+def _pictures(roles: Roles, starts: Array, chosen: Array, clock: Clock) -> tuple[Array, Array]:
     """The tick at which each picture begins, and its length in ticks."""
     each, intervals = roles.pictures_each, np.diff(starts, append=np.inf)
+    if clock.is_steady:
+        # The clock times a frame's last picture better than a marker that only closes it.
+        used = np.unique(chosen // each)
+        intervals[used] = np.diff(starts[used], append=np.inf)
     spans = np.where(intervals > clock.period + clock.tolerance, clock.period, intervals)
     if len(roles.stops):
         stops = np.append(roles.stops, np.inf)
         to_stop = stops[np.searchsorted(roles.stops, starts, side="right")] - starts
         has_stop = np.isfinite(to_stop) & (to_stop <= intervals)
         usual = np.median(to_stop[has_stop]) if has_stop.any() else clock.period
+        # A start that was put back may come just before the stop of the picture before.
+        has_stop &= to_stop > SHORTEST * usual
         spans = np.where(has_stop, to_stop, np.minimum(usual, intervals))
     elif roles.picture_ticks:
         spans = np.minimum(roles.picture_ticks * each, intervals)
