@@ -258,6 +258,23 @@ def test_decay_curves_of_several_detectors_and_unused_ones(tmp_path, load):
         load(write_sdt(path, [counts[1:, 0]], BIN_S))
 
 
+def test_a_folder_may_have_a_file_for_each_picture(tmp_path, load):
+    (folder := tmp_path / "scan").mkdir()
+    for number, curve in enumerate(counts := drawn(COUNT)):
+        write_sdt(folder / f"cycle{number}.sdt", curve, BIN_S)
+    np.testing.assert_array_equal(load(folder, "h").data, as_loaded(counts)[0])
+    (folder / "cycle7.sdt").unlink()
+    with pytest.raises(InputError, match="lack number 7"):
+        load(folder, "h")
+
+
+@pytest.mark.parametrize(("last", "bins"), [(1, BINS), (500, 5)])
+def test_empty_bins_are_kept_only_if_the_decay_fades_into_them(last, bins, record, load):
+    counts = drawn(COUNT) * (np.arange(BINS) < 4)
+    counts[0, 0, 4] = last
+    assert load(record(counts, {1: BEATS[:COUNT]}), "h").data.shape == (bins, COUNT)
+
+
 def test_truncated_files_are_refused(record, load, tmp_path):
     for path in (record(drawn(), {1: BEATS}), write_sdt(tmp_path / "a.sdt", drawn(), BIN_S)):
         whole = path.read_bytes()

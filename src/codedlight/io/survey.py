@@ -72,6 +72,8 @@ class Item:
     is_table: bool = False
     is_pictures: bool = False
     headers: tuple[str, ...] = ()
+    is_counted: bool = False
+    """Whether it is a photon counter's own file."""
 
     @property
     def role(self) -> Role | None:
@@ -153,15 +155,15 @@ def items_in(folder: Path, problems: list[InputError]) -> Iterator[Item]:
     for entry in entries:
         suffix = entry.suffix.lower()
         try:
-            if entry.is_dir() or kinds.is_image(entry):
+            if entry != folder and kinds.is_photons(entry):
+                yield _recording(entry)
+            elif entry.is_dir() or kinds.is_image(entry):
                 yield _stack(entry, "." if entry == folder else entry.name)
             elif entry.is_file() and suffix in kinds.TEXT_TABLE_SUFFIXES:
                 table = read_table(entry, ExpectedTable(has_labels=True))
                 yield Item(entry.name, table.values.shape, is_table=True, headers=table.headers)
             elif entry.is_file() and suffix in kinds.WORKBOOK_SUFFIXES:
                 yield from _sheets(entry, problems)
-            elif entry.is_file() and kinds.is_photons(entry):
-                yield _recording(entry)
             elif entry.is_file() and kinds.is_container(entry):
                 yield from _arrays(entry)
         except InputError as error:
@@ -183,9 +185,9 @@ def _recording(path: Path) -> Item:
     from codedlight.io.formats import ptu, sdt
 
     if kinds.is_time_tags(path):
-        return Item(path.name, ptu.read_time_tags(path).rough_shape)
+        return Item(path.name, ptu.read_time_tags(path).rough_shape, is_counted=True)
     blocks, rows, columns = sdt.read_curves(path).counts.shape[1:4]
-    return Item(path.name, (blocks, rows * columns))
+    return Item(path.name, (blocks, rows * columns), is_counted=True)
 
 
 def _sheets(path: Path, problems: list[InputError]) -> Iterator[Item]:

@@ -26,7 +26,9 @@ def is_container(path: Path) -> bool:
 
 
 def is_photons(path: Path) -> bool:
-    """Whether a file is a photon counter's own."""
+    """Whether a file is a photon counter's own, or a folder holds a run of Becker & Hickl's."""
+    if path.is_dir():
+        return any(path.glob("*.[sS][dD][tT]"))
     return path.suffix.lower() in PHOTON_SUFFIXES
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 CHUNK_RECORDS = 2**18
 """Decoded at once. Each takes some 80 bytes while it is counted."""
 MARKER_LINES = (1, 2, 3, 4)
+MOST_RAW_BINS = 2**15
 T2_SYNC = 0x40
 """The top seven bits of a laser pulse's own T2 record, which ptufile reports as a photon."""
 
@@ -66,7 +67,7 @@ class TimeTags:
     """The width of a raw bin. None in T2 mode."""
     markers: Markers
     decays: Array
-    """The photons in each raw bin, (detectors, bins), up to the last detector and bin with any."""
+    """The photons in each raw bin, (detectors, bins), up to the last detector with any."""
     last_tick: int
     scan: ImageScan | None
     notes: tuple[str, ...]
@@ -168,6 +169,9 @@ def _read_time_tags(path: Path, size: int, modified_ns: int) -> TimeTags:
         markers = Markers(*map(np.concatenate, zip(*found, strict=True)))
         if (np.diff(markers.ticks) < 0).any() or not file.global_resolution > 0:
             raise ValueError("its clock does not run forwards")
+        if file.is_t3:
+            empty = min(file.number_bins_in_period, MOST_RAW_BINS) - decays.shape[1]
+            decays = np.pad(decays, [(0, 0), (0, max(empty, 0))])
         return TimeTags(
             path,
             file.global_resolution,

@@ -14,6 +14,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.io import limits
+from codedlight.io.formats import folders
 
 DECAY_CONTENTS = ("DECAY_BLOCK", "PAGE_BLOCK", "IMG_BLOCK")
 """Other blocks hold correlations, count rates or pictures with no arrival times."""
@@ -32,7 +33,23 @@ class Curves(NamedTuple):
 
 
 def read_curves(path: Path) -> Curves:
-    """Every decay curve of a file, in the order saved."""
+    """Every decay curve of a file, or of a folder's numbered files, in the order saved."""
+    if not path.is_dir():
+        return _file_curves(path)
+    files = folders.series([one for one in folders.listing(path) if one.suffix.lower() == ".sdt"])
+    if missing := folders.missing_numbers(files):
+        raise InputError(f"its files lack number {missing[0]}. Copy that one too.", path)
+    size = sum(file.stat().st_size for file in files)
+    limits.refuse_above(limits.ARRAY_BYTES, size, "this folder", path)
+    parts = [_file_curves(file) for file in files]
+    for file, part in zip(files, parts, strict=True):
+        if (part.counts.shape, part.bin_ns) != (parts[0].counts.shape, parts[0].bin_ns):
+            raise InputError(f"this has other curves or bins than {files[0].name}. Move it.", file)
+    notes = tuple({note for part in parts for note in part.notes})
+    return parts[0]._replace(counts=np.concatenate([one.counts for one in parts], 1), notes=notes)
+
+
+def _file_curves(path: Path) -> Curves:
     from sdtfile import BlockType, SdtFile
 
     logging.getLogger("sdtfile").setLevel(logging.CRITICAL)

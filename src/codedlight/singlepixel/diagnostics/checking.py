@@ -186,7 +186,7 @@ def _decay(setup: SinglePixelSetup, decay: Array, findings: Findings) -> None:
     axes, is_measured = setup.axes, setup.readings.response_array is not None
     bin_ns, peak = axes.bin_ns or 0.0, int(decay.argmax())
     period = f"a pulse every {axes.period_ns:.4g} ns" if axes.period_ns else "no period stated"
-    findings.facts["Arrival times"] = (
+    findings.facts["Decay"] = (
         f"{len(decay)} bins of {bin_ns:.4g} ns, {period}, brightest from {peak * bin_ns:.3g} ns"
         + ", with a measured response" * is_measured
     )

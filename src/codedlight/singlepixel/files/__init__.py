@@ -132,7 +132,10 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
 def _counter_keys(description: Description, keys: dict[str, Any]) -> dict[str, Any]:
     """Say in ``keys`` that a counter's file holds photons. Take out those that await its timing."""
     table = description.table("readings")
-    if not isinstance(table.get("file"), str) or not kinds.is_photons(Path(table["file"])):
+    name = table.get("file")
+    if not isinstance(name, str) or not kinds.is_photons(
+        description.folder / name.replace("\\", "/")
+    ):
         return {}
     waiting = () if "pattern_us" in table else ("dark_counts_per_s", "dead_time_ns")
     timed = {key: table[key] for key in waiting if key in table}

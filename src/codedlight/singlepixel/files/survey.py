@@ -14,7 +14,7 @@ import numpy as np
 from codedlight.core.capture import SETUP_NAME
 from codedlight.core.errors import InputError
 from codedlight.io.description import Description
-from codedlight.io.formats.kinds import is_image, is_photons
+from codedlight.io.formats.kinds import is_image
 from codedlight.io.formats.stacks import open_stack
 from codedlight.io.survey import ANY_BAND, Item, Survey, file_item
 from codedlight.singlepixel.files import SinglePixelFiles, survey_axes, third_party
@@ -173,8 +173,7 @@ def _in_mode(
         "patterns": patterns,
         "readings": readings.keys | {"mode": mode},
     }
-    is_counted = is_photons(Path(readings.name))
-    if is_counted:
+    if readings.is_counted:
         keys["readings"] |= {"mode": mode.replace("differences", "single"), "unit": "photons"}
     for axes in survey_axes.candidates(folder, readings):
         with suppress(InputError):
@@ -189,7 +188,7 @@ def _in_mode(
     if mode == "differences" and first.min() >= 0:
         keys["readings"]["mode"] = "single"
         found.guesses["readings", "mode"] = "no reading is negative, so none was subtracted"
-    if is_counted:
+    if readings.is_counted:
         if left_out := [note for note in capture.notes if "left out" in note]:
             found.guesses["readings", "file"] = left_out[0]
     else:

@@ -38,7 +38,7 @@ def has_channels(stack: Item) -> bool:
 
 def candidates(folder: Path, readings: Item) -> Iterator[dict[str, Any]]:
     """Keys with which the readings might load, the likeliest first."""
-    if kinds.is_photons(Path(readings.name)):
+    if readings.is_counted:
         yield from ({"axes": {"names": [*names]}} for names in ("tch", "tc"))
         return
     nanometres, times = _labels(folder, readings, "nm"), _labels(folder, readings, "ns")
@@ -82,7 +82,7 @@ def add_axes(
     draft: Survey, capture: Capture[SinglePixelSetup], readings: Item, items: list[Item]
 ) -> None:
     """Draft the axes of a capture that loaded with one of the ``candidates``."""
-    axes, is_counted = capture.setup.axes, kinds.is_photons(Path(readings.name))
+    axes, is_counted = capture.setup.axes, readings.is_counted
     lengths = axes.lengths(capture.leading_shape)
     names = [name for name in axes.names if lengths.get(name, 0) > is_counted]
     keys = axes.model_dump(mode="json", exclude_none=True)

@@ -16,6 +16,8 @@ ROUNDING = 0.01
 """Of a bin: widths and periods are stated to a few digits only."""
 FADED = 10
 """A decay with fewer photons in its last lit bin has faded. With more, its window ended there."""
+MOST_EMPTY = 8
+"""The bins span at most so many times the decay, however long the laser's period."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 """Its multiples spread evenly between 0 and 1."""
 
@@ -58,15 +60,18 @@ ALL_TIMES = Binning(1, 2.0**30)
 
 
 def binning(decay: Array, raw_ns: float | None, period_ns: float | None, axes: Axes) -> Binning:
-    """The bins for a file whose photons together have this ``decay``, in its raw bins."""
+    """The bins for a file whose photons together have this ``decay``, in all its raw bins.
+
+    Empty bins at the end are kept if the decay faded into them. If it stops short, the counter was
+    blind there, and they would shorten every lifetime.
+    """
     if "h" not in axes.names:
         return ALL_TIMES
     raw_ns = raw_ns or axes.bin_ns
     if not raw_ns:
         raise InputError("this does not state the width of its bins. Add [axes] bin_ns.")
     used, period = len(np.trim_zeros(decay, "b")), axes.period_ns or period_ns
-    span = max(len(decay), (period or 0) / raw_ns)
-    span = span if decay[used - 1] < FADED and span <= 2 * used else used
+    span: float = min(len(decay), MOST_EMPTY * used) if decay[used - 1] < FADED else used
     fold = None
     if period:
         span = min(span, period / raw_ns)
@@ -75,7 +80,8 @@ def binning(decay: Array, raw_ns: float | None, period_ns: float | None, axes: A
         fold = (period_ns or period) / round(pulses) / raw_ns if is_divided else None
     factor = axes.bin_ns / raw_ns if axes.bin_ns else _default_factor(int(span + ROUNDING))
     factor = round(factor) if abs(factor - round(factor)) < ROUNDING else factor
-    count = int(span / max(factor, 1) + ROUNDING + 0.5 * (factor > 1) / max(factor, 1))
+    # A joined bin must be whole to half a raw one. A raw one is kept as the counter made it.
+    count = int((span + 0.5) / factor + ROUNDING) if factor > 1 else math.ceil(span - ROUNDING)
     if factor < 1 or not count:
         raise InputError(
             f"its bins are {raw_ns:.6g} ns wide and span {span * raw_ns:.4g} ns. Give [axes] "

@@ -49,7 +49,8 @@ def picture_windows(tags: TimeTags, setup: SinglePixelSetup) -> Windows:
     try:
         framing = Framer(tags, roles, clock, setup).best(starts)
     except InputError as error:
-        raise InputError(f"{error.args[0]} Its markers are {census(tags)}.") from None
+        said = (error.args[0], f"Its markers are {census(tags)}.", *notes)
+        raise InputError(" ".join(said)) from None
     notes += framing.notes + framing.frames.notes
     chosen = framing.frames.firsts[:, None] + np.arange(setup.reading_count)
     begins, lengths = _pictures(roles, framing.starts, chosen, clock)
