@@ -88,6 +88,7 @@ def test_init_and_check_see_the_cycle(tmp_path):
         ("c", "r.csv", SPECTRA[0].T, "500,520,540,560,580"),
         ("c", "r.csv", np.c_[range(20), SPECTRA[0].T], "reading,500,520,540,560,580"),
         ("c", "r.csv", np.c_[range(20), SPECTRA[0].T], ",500,520,540,560,580"),
+        ("c", "r.csv", SPECTRA[0, [1, 2, 0, 3, 4]].T, "520 nm,540 nm,500 nm,560 nm,580 nm"),
         ("c", "r.csv", np.c_[NM, SPECTRA[0]], ""),
         ("tc", "r.npy", SPECTRA.swapaxes(1, 2), ""),
         ("tc", "r.npy", SPECTRA.swapaxes(0, 1), ""),

@@ -1,11 +1,13 @@
 """Spectra and decays, with their channels or bins wherever they were saved."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from codedlight.core.arrays import Array
+from codedlight.core.errors import InputError
 from codedlight.io.arrays.lazy import LazyArray, Loaded
 from codedlight.io.arrays.views import Transposed, Unflattened, moveaxis
 from codedlight.io.formats.stacks import read_whole
@@ -30,9 +32,25 @@ def without_labels(table: NumberTable, count: int) -> NumberTable:
     return table.without_index_columns(lambda _, columns: columns in (1, count))
 
 
-def from_columns(table: NumberTable, setup: SinglePixelSetup) -> LazyArray:
+def header_numbers(headers: tuple[str, ...], unit: str = "") -> list[float]:
+    """The number in each header that has one: before this unit, or with no unit, alone."""
+    form = rf"(\d+(?:[.,]\d+)?) *{unit}\b" if unit else r"^(\d+(?:[.,]\d+)?)$"
+    found = (re.search(form, name) for name in headers)
+    return [float(match[1].replace(",", ".")) for match in found if match]
+
+
+def from_columns(table: NumberTable, setup: SinglePixelSetup, notes: list[str]) -> LazyArray:
     """A table with a column for each channel. A square one may have a row for each instead."""
-    values = table.values
+    for name in filter(re.compile(r"\d").search, table.empty_headers):
+        raise InputError(f"the column '{name}' is empty. Fill it, or remove it.")
+    values, wavelengths = table.values, setup.axes.wavelengths_nm
+    unit, stated = ("nm", wavelengths) if wavelengths else ("ns", None)
+    labels = header_numbers(table.headers, unit)
+    if len(labels) == values.shape[1] == len(stated or labels):
+        order = np.argsort(labels)[np.argsort(np.argsort(stated)) if stated else ...]
+        if (np.diff(order) != 1).any():
+            notes.append(f"The columns were put in order by the {unit} in their headers.")
+            values = values[:, order]
     is_square = values.shape == (setup.reading_count,) * 2
     return Loaded(values if is_square else values.T)
 

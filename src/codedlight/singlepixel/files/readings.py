@@ -146,7 +146,7 @@ def open_as_saved(
             table = channels.without_labels(table, count)
             has_signal = sum(bool(SIGNAL_HEADER.fullmatch(name)) for name in table.headers) == 1
             if len(table.headers) > 1 and not (has_signal or len(table.values) % count):
-                return checked(channels.from_columns(table, setup))
+                return checked(channels.from_columns(table, setup, notes))
         values = _table_readings(table, count, fits, column)
         frame_starts = tuple(range(count, len(values), count))
         if (

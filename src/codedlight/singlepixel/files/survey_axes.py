@@ -11,6 +11,7 @@ from codedlight.core.errors import InputError
 from codedlight.io.formats import kinds
 from codedlight.io.survey import Item, Survey
 from codedlight.io.tables.text import read_table
+from codedlight.singlepixel.files.channels import header_numbers
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 SPECTRA_NAME = re.compile(r"spectr|lambda|wavelength|channel")
@@ -60,14 +61,9 @@ def candidates(folder: Path, readings: Item) -> Iterator[dict[str, Any]]:
 
 def _labels(folder: Path, readings: Item, unit: str) -> list[float]:
     """The numbers with this unit that head a table's columns. Wavelengths need no unit."""
-
-    def headed(form: str) -> list[float]:
-        found = (re.search(form, name) for name in readings.headers)
-        return [float(match[1].replace(",", ".")) for match in found if match]
-
-    if len(labels := headed(rf"(\d+(?:[.,]\d+)?) *{unit}\b")) > 1 or unit != "nm":
+    if len(labels := header_numbers(readings.headers, unit)) > 1 or unit != "nm":
         return labels
-    labels = headed(r"^(\d+(?:[.,]\d+)?)$")
+    labels = header_numbers(readings.headers)
     if (
         not any(readings.headers)
         and Path(readings.name).suffix.lower() in kinds.TEXT_TABLE_SUFFIXES
