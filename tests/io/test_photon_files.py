@@ -250,6 +250,7 @@ def test_decay_curves_of_several_detectors_and_unused_ones(tmp_path, load):
         (counts, None),
         (counts[None], None),
         (padded, None),
+        ([counts, counts.sum((0, 1))], None),
         (by_detector, [0, 1]),
     ]:
         capture = load(write_sdt(path, blocks, BIN_S, modules), "ch")

@@ -63,17 +63,21 @@ def _file_curves(path: Path) -> Curves:
                 '"Setup & Data" file.'
             ) from None
         modules, widths, last = defaultdict[Any, list[Array]](list), set[float](), None
-        for header, block, times in zip(file.block_headers, file.data, file.times, strict=True):
+        kinds = [BlockType(header.block_type).contents for header in file.block_headers]
+        # An image may be saved with the sum of its curves beside it.
+        wanted = ("IMG_BLOCK",) if "IMG_BLOCK" in kinds else DECAY_CONTENTS
+        blocks = zip(file.block_headers, kinds, file.data, file.times, strict=True)
+        for header, kind, block, times in blocks:
             if block.nbytes < header.block_length:
                 raise EOFError("it ends early")
-            if BlockType(header.block_type).contents in DECAY_CONTENTS and block.size:
+            if kind in wanted and block.size:
                 last = file.measure_info[header.meas_desc_block_no]
                 # Bits 24 and 25 of a block's number are those of its module.
                 modules[header.lblock_no >> 24 & 3].append(_photon_counts(block, last))
                 widths.add(float(times[1]) if len(times) > 1 and last.tac_g else 0.0)
         if last is None:
             raise InputError("this holds no decay curves. Save them with it.")
-        shapes = {(len(blocks), block.shape) for blocks in modules.values() for block in blocks}
+        shapes = {(len(own), block.shape) for own in modules.values() for block in own}
         if len(shapes) > 1 or len(widths) > 1:
             raise InputError("its blocks differ in size or in bin width. Save one measurement.")
         counts = np.array([*modules.values()])
