@@ -364,6 +364,13 @@ def test_a_spoiled_frame_costs_one_cycle_and_times_show_the_gap(bench, cycling, 
     np.testing.assert_allclose(frames_apart, [1, 6, 1, 1, 1, 1, 1], atol=0.01)
 
 
+def test_a_stream_that_is_stopped_in_mid_cycle_keeps_its_frames(bench, cycling, tmp_path):
+    bench.card.faults, stop = [lambda pulses: np.delete(pulses[:25], 5)], threading.Event()
+    stop.set()
+    acquire(cycling, tmp_path, time_points=600, stop=stop)
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, in_turn(7))
+
+
 def test_sets_stay_in_turn_from_one_run_to_the_next(bench, cycling, tmp_path, monkeypatch):
     monkeypatch.setattr(readings, "RUN_FRAMES", 7)
     assert not acquire(cycling, tmp_path, time_points=13).problems

@@ -66,6 +66,11 @@ def test_every_nucleus_has_one_lifetime():
     assert specimens.decays(lifetime_ns, 8, 1.0).shape == (8, 64, 64)
 
 
+def test_unstained_cells_do_not_start_on_each_other_in_a_small_field():
+    for seed in range(6):
+        assert np.angle(fpm_specimens.movie(1, (128, 128), 0.8, seed=seed)).max() <= 1.5
+
+
 def test_unstained_cells_move_and_gain_the_stated_phase():
     frames = fpm_specimens.movie(6, (160, 160), 0.8, growth=0.04)
     np.testing.assert_allclose(abs(frames), 1, atol=1e-6)

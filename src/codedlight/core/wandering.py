@@ -24,6 +24,14 @@ def scattered(
     return centres
 
 
+def apart(centres: Array, spacing: float) -> Array:
+    """The ``scattered`` centres without those that found no room."""
+    from scipy.spatial import KDTree
+
+    close = KDTree(centres).query_pairs(spacing, output_type="ndarray")
+    return np.delete(centres, close[:, 1], axis=0)
+
+
 class Paths:
     """A smooth path for each of ``count`` cells, which stays within ``reach`` of its start.
 

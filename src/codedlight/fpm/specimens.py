@@ -5,7 +5,7 @@ from scipy.ndimage import affine_transform, gaussian_filter
 
 from codedlight.core.arrays import Array
 from codedlight.core.limits import check_amounts
-from codedlight.core.wandering import Paths, scattered
+from codedlight.core.wandering import Paths, apart, scattered
 
 CELL_RADIUS_UM, CELL_AREA_SHARE = 9.0, 0.6
 """A white blood cell's size, and a smear that is crowded but leaves some bare glass."""
@@ -85,7 +85,9 @@ class Colony:
         random, radius_px = np.random.default_rng(seed), max(LIVING_RADIUS_UM / pixel_um, 4)
         count = max(round(CROWDING * shape[0] * shape[1] / radius_px**2), 1)
         self._shape, self._growth = shape, growth
-        self._homes = scattered(random, shape, count, 2 * radius_px, SPACING * radius_px)
+        spacing_px = SPACING * radius_px
+        self._homes = apart(scattered(random, shape, count, 2 * radius_px, spacing_px), spacing_px)
+        count = len(self._homes)
         self._radii_px = radius_px * random.uniform(0.75, 1.1, count)
         self._angles = random.uniform(0, 2 * np.pi, count)
         # A large field shares a few paintings between its cells.
