@@ -57,6 +57,9 @@ def test_a_folder_of_bitmaps_for_each_set(tmp_path, spi):
     spi(patterns={"file": "patterns"}, readings=readings(tmp_path, "r.npy", MOVIE))
     setup = codedlight.load(tmp_path).setup
     np.testing.assert_array_equal(setup.of_set(1).patterns.stored_as_shown(), SETS[1])
+    run = readings(tmp_path, "r.npy", MOVIE[:2].ravel())
+    spi(patterns={"file": "patterns/set0"}, readings=run, axes={"names": ["t"]})
+    np.testing.assert_array_equal(codedlight.load(tmp_path).data, MOVIE[:2])
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.npy"])

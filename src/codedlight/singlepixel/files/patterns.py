@@ -166,9 +166,10 @@ def _from_bitmaps(
         return (bitmaps / np.float32(white) if are_pictures else bitmaps), []
     half = len(lit) // 2
     paired = half and len(lit) == 2 * half and (lit[0::2] != lit[1::2]).all()
-    # With sets in turn, a frame's readings fit any number of them.
+    # A run of frames, or sets in turn, can fit the bitmaps both as pairs and as patterns.
     may_pair = paired and setup.readings.mode != "single"
-    if may_pair and (setup.patterns.per_frame or first_frame(len(lit)) is None):
+    fits_pairs = may_pair and setup.readings.mode == "pairs" and first_frame(half) is not None
+    if fits_pairs or (may_pair and (setup.patterns.per_frame or first_frame(len(lit)) is None)):
         note = "Every second bitmap is the complement of the one before: they are pairs."
         return np.where(lit[0::2], np.int8(1), np.int8(-1)), [note]
     readings = first_frame(len(lit)) if setup.readings.mode == "differences" else None
