@@ -86,9 +86,8 @@ def image_layer(
 ) -> LayerData:
     """A lazy layer. Its contrast comes from its first, middle and last planes."""
     levels = pyramid(shape, np.float32, plane)
-    count = int(np.prod(shape[:-2]))
-    picks = {0, count // 2, count - 1}
-    sample = np.stack([levels[-1][np.unravel_index(n, shape[:-2])][::2, ::2] for n in picks])
+    picks = {tuple(min(halves * n // 2, n - 1) for n in shape[:-2]) for halves in range(3)}
+    sample = np.stack([levels[-1][index][::2, ::2] for index in picks])
     keywords = {
         "name": f"{origin.name} {part}",
         "metadata": {KEY: origin, PART: part},
