@@ -33,6 +33,7 @@ class FaultScores(PerFrame):
     noise_alone: Tensor
     negative: Tensor
     unfit: Tensor
+    stray: Tensor
     noisy: Tensor
 
 
@@ -104,3 +105,5 @@ class FrameScores(PerFrame):
     photons: PhotonCounts | None
     repairs: Repairs | None
     sharing: SharingScores | None = None
+    set_offset: Tensor | None = None
+    """With cycling patterns: how many sets after the stated one the frame's turned out to be."""

@@ -11,6 +11,8 @@ from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS
 from codedlight.singlepixel.diagnostics.scores import FitScores, FrameScores
 from codedlight.singlepixel.setup import SinglePixelSetup
 
+FAILED = 100.0
+"""The score of a test that a frame can only pass or fail, and never fails by chance."""
 COMMON_FRACTION = 0.4
 """A fault of the instrument or its files shows in at least this fraction of the frames."""
 AMPLE_LOG_ODDS = 25.0
@@ -59,6 +61,10 @@ CAUSES = {
     "unfit": (
         "The image does not explain the readings in {}. Check the patterns, the reading mode, and "
         "that the specimen kept still."
+    ),
+    "stray": (
+        "The readings agree neither with their neighbours nor with each other in {}. Check that no "
+        "frame was lost or stored twice there, which would give it another set of patterns."
     ),
     "noisy": (
         "Noise hides so much of the specimen in {} that a second exposure would give a different "

@@ -27,7 +27,7 @@ from codedlight.singlepixel.diagnostics.scores import (
     ModelScores,
 )
 from codedlight.singlepixel.diagnostics.summary import count_photons, summarise
-from codedlight.singlepixel.diagnostics.verdict import judge, judge_model
+from codedlight.singlepixel.diagnostics.verdict import FAILED, judge, judge_model
 from codedlight.singlepixel.physics.detector import Measurements, clipping, linearise
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.solver import ClassicalSolver, Method
@@ -40,8 +40,6 @@ BATCH_PIXELS = 2**17
 """So many solved pixels at once spread the cost of each call, and still stay in cache."""
 OUTPUT_PIXELS = 2**23
 """A batch's images take at most 32 MB."""
-FAILED = 100.0
-"""The score of a test that a frame can only pass or fail, and never fails by chance."""
 USUAL_EXCESS_NOISE = 1.5
 """A real detector's noise over its stated noise."""
 
@@ -86,12 +84,12 @@ class BatchSolver:
             model = load_model(settings.model)
             self._learned = solver.LearnedSolver(self._setup, model, settings.quality, device)
             self._method = "linear"  # It tells the noise, and gives a second opinion.
-        self._quality, self._predictor = settings.quality, None
+        self._quality, self.predictor = settings.quality, None
         if self._method == "back-projection":
             self._classical = ClassicalSolver(self._setup, device)
         else:
-            self._predictor = predictor_of(self._setup, device)
-            self._classical, self._tests = self._predictor.solver, FaultTests(self._predictor)
+            self.predictor = predictor_of(self._setup, device)
+            self._classical, self._tests = self.predictor.solver, FaultTests(self.predictor)
         self._classical.prepare(self._method)
         self._signal_test = SignalTest(self._classical)
         pixels = self._classical.system.pixels
@@ -100,7 +98,8 @@ class BatchSolver:
         self.batch = max(1, min(batch, OUTPUT_PIXELS // (height * width)))
         """How many frames are solved most efficiently at once."""
 
-    def _used(self, readings: Array) -> Tensor:
+    def used(self, readings: Array) -> Tensor:
+        """Those of (frames, readings) that ``count`` keeps, which must be numbers."""
         used = single_precision(readings[:, : self._setup.reading_count])
         if not np.isfinite(used).all():
             reading = np.argwhere(~np.isfinite(used))[0, 1]
@@ -151,17 +150,17 @@ class BatchSolver:
 
     def _solve(self, readings: Array) -> tuple[SolvedBatch, Measurements]:
         """The images of (frames, readings), and the measurements that those were taken for."""
-        used, table = self._used(readings), self._setup.readings
+        used, table = self.used(readings), self._setup.readings
         half_widths = fit = model = repairs = None
         offset_removed = mean_guessed = torch.zeros_like(used[:, 0], dtype=torch.bool)
-        if self._predictor is None:
+        if self.predictor is None:
             measured = linearise(used, table)
             images, faults = self._classical.back_project(measured), no_faults(used)
             if self._classical.system.has_equal_sums and self._setup.optics.is_ideal:
                 shot = None if measured.variances is None else measured.variances.mean(1)
                 faults.unpaired = pair_test(measured, shot)
         else:
-            repaired = repair(self._predictor, used)
+            repaired = repair(self.predictor, used)
             measured, repairs = corrected(repaired, used)
             read = self._tests.of_readings(repaired, measured)
             if self._learned:

@@ -1,6 +1,6 @@
 """A stretch of a movie or a stack, from readings to images, with its neighbours' help.
 
-1. Each frame is repaired, solved and tested alone, with its own set of patterns.
+1. Each frame is repaired, solved and tested alone, with the set that it turns out to have.
 2. ``sharing.neighbours`` estimates what each sound frame would have read under the whole cycle.
 3. The same method or model solves those values.
 4. A frame keeps its own image as far as it has nothing in common with its neighbours, and wholly if
@@ -19,11 +19,18 @@ from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.remarks import Remarks
 from codedlight.core.settings import Settings
+from codedlight.singlepixel.calibration.components import on_host
+from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS
+from codedlight.singlepixel.calibration.turns import found_sets
 from codedlight.singlepixel.diagnostics.blank import blank_frames
 from codedlight.singlepixel.diagnostics.faults import PATTERN_ERROR
-from codedlight.singlepixel.diagnostics.reading_tests import LEAST_RELIABILITY
 from codedlight.singlepixel.diagnostics.scores import FrameScores, SharingScores
-from codedlight.singlepixel.physics.detector import Measurements
+from codedlight.singlepixel.diagnostics.sharing import (
+    offset_remarks,
+    sharing_remarks,
+    with_neighbours,
+)
+from codedlight.singlepixel.physics.detector import Measurements, received
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.grid import interpolated
 from codedlight.singlepixel.sharing.neighbours.window import Shared, Window, can_share
@@ -40,7 +47,7 @@ LEFT_OUT = 1e8
 ALL_SHARED, NONE_SHARED = 0.1, 0.4
 """Of ``Shared.novelty``. Between them, the mean of both images beats either."""
 WORSE_FIT, GOOD_FIT = 1.3, 1.6
-"""A shared image is dropped if its misfit is above both: so many times the frame's own, and this."""
+"""A shared image is dropped if its misfit is over so many times the frame's own, and over this."""
 NORMAL_90 = 1.645
 """The half-width of a 90% interval, in standard deviations."""
 
@@ -66,7 +73,7 @@ def with_margin(piece: slice, margin: int, length: int) -> slice:
 
 
 class SeriesSolver:
-    """A solver for one instrument whose patterns cycle, or whose frames are to inform each other."""
+    """For one instrument whose patterns cycle, or whose frames are to inform each other."""
 
     def __init__(self, setup: SinglePixelSetup, settings: Settings) -> None:
         self._setup = setup = setup.first(settings.count)
@@ -90,10 +97,14 @@ class SeriesSolver:
             self.margin = 0
 
     @torch.inference_mode()
-    def __call__(self, readings: Array, sets: Array, wanted: slice) -> SolvedBatch:
-        """The images of the ``wanted`` frames among (frames, readings), read with these ``sets``."""
+    def __call__(self, readings: Array, stated: Array, wanted: slice) -> SolvedBatch:
+        """The images of the ``wanted`` frames of (frames, readings), with these ``stated`` sets."""
+        sets = self._found_sets(readings, stated)
         alone, measured = self._each_alone(readings, sets)
-        own = SolvedBatch(*(None if part is None else part[wanted] for part in alone))  # type: ignore[arg-type]
+        offsets = torch.from_numpy((sets - stated)[wanted] % self._setup.cycle)
+        widths = None if alone.half_widths is None else alone.half_widths[wanted]
+        scores = replace(alone.scores[wanted], set_offset=offsets)
+        own = SolvedBatch(alone.images[wanted], widths, scores)
         if measured is None:
             return own
         means = _means(self._cycle, measured, torch.from_numpy(alone.images), self._setup)
@@ -107,6 +118,13 @@ class SeriesSolver:
         return self._joined(
             own, shared, measured[wanted], means[wanted], is_sound[wanted], numbers[wanted]
         )
+
+    def _found_sets(self, readings: Array, stated: Array) -> Array:
+        predictors = [solver.predictor for solver in self._alone if solver.predictor]
+        if len(predictors) < 2 or self._setup.pattern_count < FEWEST_PATTERNS:
+            return stated
+        light = on_host(received(self._alone[0].used(readings), self._setup.readings))
+        return found_sets(predictors, light, stated)
 
     def alone(self, readings: Array, sets: Array) -> Array:
         """The images of any frames, each from its own readings."""
@@ -195,26 +213,22 @@ class SeriesSolver:
             local = interpolated(shared.errors, self._setup.image.shape).sqrt()
             local *= NORMAL_90 * means[:, None, None]
             half_widths = mixed(own.half_widths, widths.maximum(local))
-        noise_gain = fit.noise.square() / variances
-        is_reliable = variances < (1 - LEAST_RELIABILITY) * predicted.flatten(1).var(1)
-        scores = replace(
-            scores,
-            faults=replace(
-                scores.faults, noisy=scores.faults.noisy * ~(is_reliable & (weight == 1))
-            ),
-            fit=replace(
-                fit, misfit=torch.where(weight > 0, fit.misfit.lerp(misfit, weight), fit.misfit)
-            ),
-            sharing=SharingScores(weight, noise_gain),
-        )
+        noise = variances / predicted.flatten(1).var(1)
+        count = self._setup.cycle_count
+        scores = with_neighbours(scores, weight, misfit, noise, shared.support, count)
+        scores = replace(scores, sharing=SharingScores(weight, fit.noise.square() / variances))
         return SolvedBatch(mixed(own.images, images), half_widths, scores)
 
     def remarks(self, scores: FrameScores, leading: tuple[int, ...], axis: str) -> Remarks:
         """What there is to say of all the frames, which were shared along this ``axis``."""
-        remarks = self._alone[0].remarks([scores], leading)
-        return remarks + _sharing_remarks(
-            self._setup.cycle, scores, axis, self._neighbours, self._why_alone
-        )
+        remarks, cycle = self._alone[0].remarks([scores], leading), self._setup.cycle
+        remarks += Remarks((f"The frames took {cycle} sets of patterns in turn.",) * (cycle > 1))
+        if scores.set_offset is not None:
+            remarks += offset_remarks(scores.set_offset.numpy())
+        if self.shares:
+            return remarks + sharing_remarks(scores, axis, self._neighbours)
+        why = f": {self._why_alone}" if self._why_alone else ""
+        return remarks + Remarks((f"Each frame was solved alone{why}.",))
 
 
 def _why_alone(setup: SinglePixelSetup, settings: Settings) -> str | None:
@@ -239,23 +253,3 @@ def _sound(scores: FrameScores) -> Tensor:
     faults = scores.faults
     worst = torch.stack([faults.saturated, faults.unpaired, faults.reversed]).amax(0)
     return (worst <= 1) & ~torch.from_numpy(blank_frames(scores.signal))
-
-
-def _sharing_remarks(
-    cycle: int, scores: FrameScores, axis: str, neighbours: int | None, why_alone: str | None
-) -> Remarks:
-    sets = f"The {cycle} sets of patterns were taken in turn. " * (cycle > 1)
-    if scores.sharing is None:
-        why = f": {why_alone}" if why_alone else ""
-        return Remarks((f"{sets}Each frame was solved alone{why}.",))
-    weight, gain = scores.sharing.weight.numpy(), scores.sharing.noise_gain.numpy()
-    is_shared, what = weight >= 0.5, {"t": "time points", "z": "planes"}[axis]
-    within = "" if neighbours is None else f", up to {neighbours} on either side,"
-    line = (
-        f"{sets}Neighbouring {what}{within} informed {is_shared.sum():,} of {len(weight):,} images."
-    )
-    if not is_shared.all():
-        line += " The others have too little in common with them, or faulty readings."
-    usual = float(np.median(gain[is_shared])) if is_shared.any() else 1.0
-    details = {"axis": axis, "images": int(is_shared.sum()), "noise_gain": usual}
-    return Remarks((line,), {"sharing": details})

@@ -90,6 +90,8 @@ class Smoothed:
     flash: Tensor
     flow: Tensor
     """Of each of the flow's modes."""
+    log_densities: Tensor
+    """(frames,): of the real readings given those before them, but for a constant."""
 
 
 def smooth(process: Process, values: Tensor, draws: int) -> Smoothed:
@@ -125,7 +127,9 @@ def smooth(process: Process, values: Tensor, draws: int) -> Smoothed:
     changes = change + gain + flow @ motion.mT
     changes[:1] += process.start.of(process.start.cosines(of_change[:1]))
     images = transport.accumulated(changes) + flash + torch.cat([expected, -drawn], 1)
-    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow)
+    densities = torch.stack([gain.whitening.diagonal().log().sum() for gain in updates])
+    densities -= torch.stack(surprises)[..., 0].square().sum(1) / 2
+    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities)
 
 
 def pull_of_steps(pull: Tensor) -> Tensor:

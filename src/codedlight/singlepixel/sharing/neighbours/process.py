@@ -58,7 +58,7 @@ class Dynamics:
     """The usual variance of a frame's change, at the mean brightness."""
     places: Tensor
     frames: Tensor
-    """Factors on ``change``: a slowly varying field, and one for sudden changes of a whole frame."""
+    """Factors on ``change``: a slowly varying field, and one for a whole frame's sudden change."""
     steps: Tensor
     """The variance of sudden local changes."""
     flicker: float

@@ -5,7 +5,7 @@ can show. The last round is on a fine one, which holds all that the cycle can.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.physics.patterns import coarsest
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.grid import Grid, averaging, rows_on, shape_for
-from codedlight.singlepixel.sharing.neighbours.kalman import smooth
+from codedlight.singlepixel.sharing.neighbours.kalman import Smoothed, smooth
 from codedlight.singlepixel.sharing.neighbours.learning import first_guess, learned
 from codedlight.singlepixel.sharing.neighbours.process import Dynamics, Process, Series
 
@@ -30,8 +30,12 @@ MOST_COARSE_CELLS, MOST_CELLS = 1024, 4096
 """Time grows with the square of the cells, and so does memory: 64 MB for each covariance."""
 MOST_PATTERNS, MOST_VALUES = 4096, 2**27
 """In a whole cycle. More would measure detail that no such grid holds, or take too much memory."""
-ROUNDS: dict[Quality, int] = {"fast": 2, "best": 4}
+ROUNDS: dict[Quality, int] = {"fast": 1, "best": 3}
 """Of learning."""
+RESTLESS = 4.0
+"""The first images allow for so much more change than is expected, lest motion blur them."""
+MOST_FIRST_CHANGE = 0.2
+"""Of the specimen's variance. Any more may well be motion, which is to have the first chance."""
 DRAWS = 8
 """So many random series are smoothed beside the real one."""
 MEAN_ERROR = 0.01
@@ -61,6 +65,9 @@ class Shared(PerFrame):
     """(frames, y, x): the variance of each cell of the fine grid."""
     novelty: Tensor
     """(frames,): the share of its variance that the likelier neighbour does not have."""
+    support: Tensor
+    """(frames,): the log odds that its window's sets predict each other, over their being
+    unrelated readings of the sizes that a specimen would give."""
 
 
 class OnGrid(NamedTuple):
@@ -83,6 +90,8 @@ class Sets:
         """The measurement that counts as 1, for an image whose mean is 1."""
         mean = rows.new_full((setup.cycle, 1, *self.shape), 1 / math.prod(self.shape))
         self._rows = torch.cat([rows.unflatten(0, (setup.cycle, -1)) / size, mean], 1)
+        self.flat = self._rows.sum((2, 3))
+        """(sets, count + 1): the readings of an even field."""
         down, across = (cosine_basis(side) for side in self.shape)
         self._energies = (down @ self._rows @ across.T).square_() * math.prod(self.shape)
 
@@ -93,14 +102,14 @@ class Sets:
 
     def series(self, values: Tensor, variances: Tensor, sets: Tensor, is_known: bool) -> Series:
         """Frames (frames, count) in units of ``unit`` times their mean, with that mean added."""
-        spread = (values - self._rows[sets, :-1].sum((2, 3))).square().mean(1).median()
+        spread = (values - self.flat[sets, :-1]).square().mean(1).median()
         variances = variances + LEAST_NOISE**2 * spread + 1e-12
         ones = torch.ones_like(values[:, :1])
         variances = torch.cat([variances, MEAN_ERROR**2 * ones], 1)
         return Series(torch.cat([values, ones], 1), variances, sets, is_known)
 
     def first_guess(self, series: Series, coarse: tuple[int, int]) -> Dynamics:
-        return first_guess(series, self._energies, self._rows.sum((2, 3)), coarse)
+        return first_guess(series, self._energies, self.flat, coarse)
 
     def unresolved(self, dynamics: Dynamics, shape: tuple[int, int]) -> Tensor:
         """The variance (sets, count + 1) that detail finer than a grid adds to the readings."""
@@ -132,13 +141,21 @@ class Window:
     def __call__(self, series: Series) -> Shared:
         """Of at least two frames."""
         dynamics = self.sets.first_guess(series, self._coarse.grid.shape)
-        for number in range(self._rounds):
-            # Motion shows in the image's slopes, so the first round has none to follow.
-            process = self._process(self._coarse, series, dynamics, moves=number > 0)
+        # Motion shows in the images' slopes, so sharp ones are needed before anything is learned.
+        restless = replace(dynamics, change=RESTLESS * dynamics.change)
+        process = self._process(self._coarse, series, restless, moves=False)
+        dynamics = replace(
+            dynamics,
+            images=smooth(process, series.values, 0).images[:, 0].view_as(dynamics.images),
+            change=min(dynamics.change, MOST_FIRST_CHANGE * float(dynamics.spectrum.sum())),
+        )
+        for _ in range(self._rounds):
+            process = self._process(self._coarse, series, dynamics, moves=True)
             dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
         grid, rows = self._fine
         process = self._process(self._fine, series, dynamics.on(grid.shape), moves=False)
-        images = smooth(process, series.values, DRAWS).images
+        smoothed = smooth(process, series.values, DRAWS)
+        images = smoothed.images
         predicted = images @ rows[:, :-1].flatten(0, 1).T
         values = predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows))
         in_time = averaging(len(images), 0.7)
@@ -146,7 +163,23 @@ class Window:
         variances = in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved
         errors = grid.averaged(images[:, 1:].square().mean(1).unflatten(1, grid.shape), 1.0)
         novelty = torch.cat([process.novelty[1:2], process.novelty[1:], process.novelty[-1:]])
-        return Shared(values, variances, errors, torch.minimum(novelty[:-1], novelty[1:]))
+        support = self._support(series, process, dynamics, smoothed).expand(len(images))
+        return Shared(values, variances, errors, novelty[:-1].minimum(novelty[1:]), support)
+
+    def _support(
+        self, series: Series, process: Process, dynamics: Dynamics, smoothed: Smoothed
+    ) -> Tensor:
+        """``Shared.support``. A set that comes again predicts itself under any patterns at all."""
+        sets = series.sets.tolist()
+        first = slice(next((n for n, one in enumerate(sets) if one in sets[:n]), len(sets)))
+        if first.stop < 2:
+            return torch.zeros(())
+        squares = (series.values - self.sets.flat[series.sets])[first].square()
+        signal = self.sets.unresolved(dynamics, (1, 1))[series.sets[first]]
+        scales = torch.logspace(-1.5, 1.5, 13)[:, None, None]
+        variances = scales * signal + process.variances[first]
+        unrelated = -(squares / variances + variances.log()).sum((1, 2)).min() / 2
+        return smoothed.log_densities[first].sum() - unrelated
 
 
 def _finer_detail(process: Process, series: Series, images: Tensor, cycle: int) -> Tensor:

@@ -1,0 +1,38 @@
+"""Which set of a cycle each frame was really read with.
+
+A frame that was lost or stored twice, or a recording that began in mid-cycle, leaves all that
+follow with the wrong set. Each frame's readings are weighed under every set, and Viterbi's
+algorithm finds the likeliest offset from the stated set, which seldom changes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from codedlight.core.arrays import Array
+from codedlight.singlepixel.calibration.prediction import Predictor
+
+START, CHANGE = 6.0, 10.0
+"""The log odds against a series that begins with an offset, and against one that changes there."""
+FOR_EACH_FRAME = 1.0
+"""The stated set's lead. In a still specimen, what chance gives another comes in every cycle."""
+MOST_OF_A_FRAME = 9.0
+"""No frame counts for more, so that one alone cannot pay for a change and for the way back."""
+
+
+def found_sets(predictors: Sequence[Predictor], light: Array, stated: Array) -> Array:
+    """The sets (frames,) of consecutive frames' ``received`` light (frames, readings)."""
+    cycle, frames = len(predictors), np.arange(len(light))
+    support = np.nan_to_num(np.stack([one.fit(light).signal.support for one in predictors], 1))
+    gains = support[frames[:, None], (stated[:, None] + np.arange(cycle)) % cycle]
+    gains[:, 0] += FOR_EACH_FRAME
+    gains = (gains - gains.max(1, keepdims=True)).clip(-MOST_OF_A_FRAME)
+    totals, came_from = -START * (np.arange(cycle) > 0), []
+    for gain in gains:
+        changed = totals.max() - CHANGE
+        came_from.append(np.where(totals >= changed, np.arange(cycle), totals.argmax()))
+        totals = np.maximum(totals, changed) + gain
+    offsets = [totals.argmax()]
+    for earlier in came_from[:0:-1]:
+        offsets.append(earlier[offsets[-1]])
+    return np.asarray((stated + offsets[::-1]) % cycle)

@@ -1,0 +1,81 @@
+"""What a frame's neighbours add to its verdict, and the notes on them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from codedlight.core.arrays import Array
+from codedlight.core.remarks import Remarks, which_frames
+from codedlight.singlepixel.diagnostics.reading_tests import LEAST_RELIABILITY
+from codedlight.singlepixel.diagnostics.scores import FrameScores
+from codedlight.singlepixel.diagnostics.verdict import AMPLE_LOG_ODDS, FAILED
+
+SUPPORT_A_READING = 0.25
+"""A model that adapts to the readings gets over half of this from the wrong sets' too."""
+MOSTLY = 0.5
+"""An image with so much weight on its neighbours counts as made with them."""
+STORED_OFFSETS = 1000
+"""So many changes of the offset from the stated sets are kept with a result."""
+
+
+def with_neighbours(
+    scores: FrameScores, weight: Tensor, misfit: Tensor, noise: Tensor, support: Tensor, count: int
+) -> FrameScores:
+    """The scores of frames whose images were shared by this ``weight``.
+
+    ``misfit`` is the shared image's, ``noise`` the share of its values' variance that is error, and
+    ``support`` that of a whole cycle of ``count`` patterns.
+    """
+    fit, faults = scores.fit, scores.faults
+    assert fit is not None
+    is_borne_out = support > AMPLE_LOG_ODDS + SUPPORT_A_READING * count
+    is_shared = weight >= MOSTLY
+    is_vouched = is_borne_out & is_shared
+    is_stray = is_borne_out & ~is_shared & ~fit.supported & (weight.median() >= MOSTLY)
+    # These tests judge the frame's own image, which the shared one has replaced.
+    of_own_image = "dark", "scrambled", "noise_alone", "negative", "unfit"
+    faults = replace(
+        faults,
+        noisy=faults.noisy * ~(is_shared & (noise < 1 - LEAST_RELIABILITY)),
+        stray=FAILED * is_stray,
+        **{name: getattr(faults, name) * ~is_vouched for name in of_own_image},
+    )
+    fit = replace(
+        fit,
+        misfit=torch.where(weight > 0, fit.misfit.lerp(misfit, weight), fit.misfit),
+        supported=fit.supported | is_vouched,
+    )
+    return replace(scores, faults=faults, fit=fit)
+
+
+def sharing_remarks(scores: FrameScores, axis: str, neighbours: int | None) -> Remarks:
+    """The line on how many images their neighbours along this ``axis`` informed."""
+    assert scores.sharing is not None
+    is_shared = scores.sharing.weight.numpy() >= MOSTLY
+    gains = scores.sharing.noise_gain.numpy()[is_shared]
+    what = {"t": "time points", "z": "planes"}[axis]
+    within = "" if neighbours is None else f", up to {neighbours} on either side,"
+    line = f"Neighbouring {what}{within} informed {len(gains):,} of {len(is_shared):,} images."
+    if not is_shared.all():
+        line += " The others have too little in common with theirs, or faulty readings."
+    usual = float(np.median(gains)) if len(gains) else 1.0
+    return Remarks((line,), {"sharing": {"axis": axis, "images": len(gains), "noise_gain": usual}})
+
+
+def offset_remarks(offsets: Array) -> Remarks:
+    """The line on frames that were read with another set than the stated one, by so many later."""
+    if not offsets.any():
+        return Remarks()
+    starts = np.flatnonzero(np.diff(offsets, prepend=0))[:STORED_OFFSETS]
+    line = (
+        f"The readings belong to another set of patterns than stated in {which_frames(offsets > 0)}"
+        ", and were solved with it. A frame may have been lost or stored twice there."
+    )
+    return Remarks((line,), {"set_offsets": np.c_[starts, offsets[starts]].tolist()})
+
+
+def offset_at(details: dict[str, list[list[int]]], frame: int) -> int:
+    """How many sets after the stated one this frame's was, as a result's ``details`` have it."""
+    return next((by for start, by in details.get("set_offsets", [])[::-1] if start <= frame), 0)
