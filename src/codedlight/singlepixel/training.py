@@ -54,6 +54,13 @@ FEATURE_BYTES = {"unrolled": 150, "dccm": 1600, "u-net": 400}
 
 def train(setup: SinglePixelSetup, request: TrainRequest) -> Model:
     """The model that ``request`` asks for."""
+    if setup.cycle > 1 and request.images is None:
+        raise InputError(
+            "a model learns an instrument's gains from pairs that all have the same patterns. "
+            "Record them with one set, or train on --images."
+        )
+    if setup.cycle > 1:
+        setup, request = setup.first(request.count).whole_cycle, replace(request, count=None)
     check_design(setup, stated_zoom(setup, None))
     start = request.starting_point(setup.kind, WIDTHS, GENERAL_MODEL)
     height, width = setup.image.shape
@@ -207,7 +214,7 @@ def _matching(capture: Capture[Any], setup: SinglePixelSetup, expected: Tensor) 
     own = capture.setup
     if capture.truth is None:
         raise InputError("this capture has no true images. Add a [truth] table that names them.")
-    if isinstance(own, SinglePixelSetup) and own.pattern_count >= setup.pattern_count:
+    if isinstance(own, SinglePixelSetup) and own.cycle == 1 and own.pattern_count >= setup.pattern_count:
         own = own.first(setup.pattern_count)
         if (own.image.shape, own.readings.mode) == (setup.image.shape, setup.readings.mode):
             found = fingerprints(ForwardModel.from_setup(own))

@@ -8,6 +8,7 @@ import torch
 from codedlight.core import metrics
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.devices import CPU
 from codedlight.core.errors import InputError
 from codedlight.core.evaluation import Row
@@ -27,6 +28,8 @@ HALVINGS = 5
 """By default the counts are all the patterns, half of them, and so on this many times."""
 CHUNK_PIXELS = 2**22
 """Frames are scored so many pixels at a time, which keeps memory level."""
+LEAST_CYCLES = 8
+"""Of cycling patterns that are scored at a time, so that few frames lose their neighbours."""
 SAME_UNITS = 0.05
 """A truth that predicts the readings to within this gain is taken to be in their units."""
 
@@ -79,16 +82,18 @@ class SinglePixelScorer:
         return calibrate(self._capture, settings, silent) if settings.calibrate else None
 
     def _chunks(self) -> Iterator[tuple[Array, Array]]:
-        """(frames, readings) and (frames, y, x), a few megabytes at a time."""
-        data, leading = self._capture.data, self._capture.leading_shape
-        shape = self._capture.setup.image.shape
-        step = max(1, CHUNK_PIXELS // int(np.prod((*leading[1:], *shape))))
+        """(..., readings) and (frames, y, x), a few megabytes or whole cycles at a time."""
+        data, leading, setup = self._capture.data, self._capture.leading_shape, self._capture.setup
+        shape, step = setup.image.shape, LEAST_CYCLES * setup.cycle if setup.cycle > 1 else 1
+        step *= max(1, CHUNK_PIXELS // int(np.prod((step, *leading[1:], *shape))))
+        if self._capture.axis_names[:1] in (("c",), ("h",)):  # They may be solved together.
+            step = leading[0]
         parts = [slice(at, at + step) for at in range(0, leading[0], step)] if leading else [...]
         for part in parts:
             truth = np.asarray(self._truth[part], np.float32).reshape(-1, *shape)
             if not np.isfinite(truth).all():
                 raise InputError("the truth holds NaN or infinite values. Replace them.")
-            readings = np.asarray(data[part]).reshape(-1, data.shape[-1])
+            readings = np.asarray(data[part])
             if not np.isfinite(readings).all():
                 raise InputError(
                     "the readings hold NaN or infinite values. Leave out those frames."
@@ -97,25 +102,30 @@ class SinglePixelScorer:
 
     def _gains_of_truth(self, setup: SinglePixelSetup) -> list[Array] | None:
         """For each chunk, what brings a camera's truth into the readings' units, if needed."""
-        model, predictor, gains = ForwardModel.from_setup(setup), predictor_of(setup, CPU), []
+        predictors, gains = [predictor_of(setup.of_set(n), CPU) for n in range(setup.cycle)], []
+        models = [ForwardModel.from_setup(setup.of_set(n)) for n in range(setup.cycle)]
         for readings, truth in self._chunks():
-            stored = torch.tensor(readings, dtype=torch.float32)
-            measured, _ = corrected(repair(predictor, stored), stored)
-            predicted = model.measure(torch.tensor(truth)) * (measured.clipped == 0)
-            pair = (values[:, None].numpy() for values in (predicted, measured.values))
-            gains.append(metrics.fitted_gain(*pair))
+            sets = set_numbers(self._capture.axis_names, readings.shape[:-1], setup.cycle).ravel()
+            gains.append(np.empty(len(sets)))
+            for number in np.unique(sets):
+                frames = sets == number
+                stored = torch.tensor(readings.reshape(len(sets), -1)[frames], dtype=torch.float32)
+                measured, _ = corrected(repair(predictors[number], stored), stored)
+                predicted = models[number].measure(torch.tensor(truth[frames]))
+                pair = predicted * (measured.clipped == 0), measured.values
+                gains[-1][frames] = metrics.fitted_gain(*(one[:, None].numpy() for one in pair))
         every = np.concatenate(gains)
         off = np.median(abs(every[every != 0] - 1)) if every.any() else 0
         # Few dim readings fix a gain poorly, so a simulation is held to a looser standard.
         return gains if off > SAME_UNITS * (5 if setup.origin else 1) else None
 
     def _scaled_chunks(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Each chunk's readings and scaled truth where that is not black, and which those are."""
+        """Each chunk's readings, its scaled truths that are not black, and which those are."""
         for chunk, (readings, truth) in enumerate(self._chunks()):
             if self._gains is not None:
-                truth = truth * self._gains[chunk][:, None, None]
+                truth = truth * self._gains[chunk][:, None, None].astype(np.float32)
             bright = truth.max((1, 2)) > 0
-            yield readings[bright], truth[bright], bright
+            yield readings, truth[bright], bright
 
     def variants(self, model: ModelLike) -> dict[str, Model]:
         return {"": load_model(model)}
@@ -125,14 +135,15 @@ class SinglePixelScorer:
         run = Reconstructor(self._capture.setup, settings, self._calibration(settings))
         flagged = False
         scores: list[list[Array]] = []
-        for readings, truth, _ in self._scaled_chunks():
+        for readings, truth, bright in self._scaled_chunks():
             if len(truth):
                 result = run(readings)
+                images = result.image.reshape(-1, *truth.shape[1:])[bright]
                 if not scores:
-                    example = result.image[0].copy()
+                    example = images[0].copy()
                 measures = (metrics.psnr_db, metrics.ssim, metrics.correlation)
-                scores.append([measure(result.image, truth) for measure in measures])
-                flagged |= bool(result.doubts)
+                scores.append([measure(images, truth) for measure in measures])
+                flagged |= bool((result.frame_verdicts.ravel()[bright] == "doubtful").any())
         every: Array = np.concatenate(scores, axis=1)
         # A flat image has no correlation to speak of.
         psnr_db, ssim, correlation = np.nan_to_num(every, posinf=np.inf).mean(1).tolist()

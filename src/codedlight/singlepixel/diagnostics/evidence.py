@@ -15,6 +15,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from codedlight.core.arrays import Array
 from codedlight.core.capture import Capture
+from codedlight.core.cycle import set_numbers
 from codedlight.core.errors import InputError
 from codedlight.core.progress import Progress, silent
 from codedlight.core.settings import Settings
@@ -26,6 +27,7 @@ from codedlight.singlepixel.diagnostics.resolution import (
     measure_transfer,
     pattern_limit_px,
 )
+from codedlight.singlepixel.diagnostics.sharing import offset_at, shared_period_px
 from codedlight.singlepixel.physics.forward import ForwardModel, bin_pixels, unmerge
 from codedlight.singlepixel.setup import SinglePixelSetup
 
@@ -112,13 +114,17 @@ def gather(
     index: tuple[int, ...] | None = None,
 ) -> Evidence:
     """The evidence for one frame of the result, which these settings made."""
-    setup = setup_as_solved(capture.setup, result).first(settings.count)
+    cycling = setup_as_solved(capture.setup, result).first(settings.count)
     learned, index = settings.model is not None, index or frame_to_examine(result)
+    number = int(np.ravel_multi_index(index, capture.leading_shape)) if index else 0
+    stated = int(set_numbers(capture.axis_names, capture.leading_shape, cycling.cycle)[index])
+    setup = cycling.of_set(stated + offset_at(result.details, number))
+    shared_px = shared_period_px(result.details, number)
     stored = np.array(capture.data[index], np.float32)[: setup.reading_count]
     retrace = Frame.as_read if settings.method == "back-projection" else Frame.repaired
     frame = retrace(setup, stored)
     readings = frame.readings
-    crop, settings = settings.crop(setup.image.shape), replace(settings, count=None, region=None)
+    crop, settings = settings.crop(setup.image.shape), replace(settings, count=None, region=None, neighbours=None)
     forward = ForwardModel.from_setup(setup)
 
     progress("report", 0, 4)
@@ -138,21 +144,27 @@ def gather(
     resolution = Resolution(
         measure_transfer(setup, readings, linear(stored).image, lambda data: linear(data).image),
         measure_transfer(setup, readings, image, lambda data: solve(data).image),
-        pattern_limit_px(setup),
+        pattern_limit_px(setup if shared_px is None else cycling.whole_cycle),
+        shared_px,
     )
     progress("report", 3, 4)
-    seen = measured_part(forward, image)
+    informing = forward if shared_px is None else ForwardModel.from_setup(cycling.whole_cycle)
+    seen = measured_part(informing, image)
+    half_width = None if again.interval is None else again.interval.image[crop]
+    if shared_px is not None:  # Those of the frame alone are not the result's.
+        half_width = None if result.interval is None else result.interval.image[index]
     progress("report", 4, 4)
+    is_doubted = result.doubts if shared_px is None else result.frame_verdicts[index] == "doubtful"
     numbers = np.unique(np.geomspace(1, forward.count, 12).round().astype(int))
     return Evidence(
         setup,
         index,
         frame,
-        bool(result.doubts and (physics if learned else again).doubts),
+        bool(is_doubted and (shared_px is not None or (physics if learned else again).doubts)),
         image[crop],
         raw[crop],
         physics.image[crop],
-        None if again.interval is None else again.interval.image[crop],
+        half_width,
         seen[crop],
         forward.light(torch.from_numpy(image)).numpy(),
         fitted,

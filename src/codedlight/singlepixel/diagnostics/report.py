@@ -48,6 +48,7 @@ def sections(
 def _views(evidence: Evidence, result: Result, bar: ScaleBar) -> list[Section]:
     learned = result.settings.model is not None
     other = "no model" if learned else "linear estimate"
+    other += ", this frame alone" * bool(evidence.resolution.shared_px)
     limits, line = (0.0, span(evidence.image)[1]), busiest_line(evidence.image)
     image = picture("Result", evidence.image, bar, limits)
     row = [
@@ -216,6 +217,8 @@ def _lead(evidence: Evidence, result: Result) -> Section:
     if result.layout.shape[:-2]:
         where = place(result.axes[:-2], evidence.index)
         meaning += f" This is the frame at {where}. Others may resolve more or less."
+        if resolution.shared_px:
+            meaning += " The figure is the usual one of the images that their neighbours informed."
         if result.doubts and not evidence.is_doubted:
             meaning += " Its own readings fit, and the doubt is not of them."
     return Section("Resolved", finding, meaning, [("pictures", [image])], leads=True)
@@ -240,6 +243,8 @@ def _resolution(evidence: Evidence, pixel_um: float | None) -> Section:
     elif resolution.period_px is not None:
         period = _length(resolution.period_px, pixel_um)[0]
         finding = f"The readings support detail down to a period of {period}, a line and a gap."
+    if resolution.shared_px:
+        finding += " That is with the neighbours' help. The curves are of this frame alone."
     limit = _length(resolution.limit_px, pixel_um)[0]
     return Section(
         "Resolution",

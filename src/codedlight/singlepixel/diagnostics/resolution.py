@@ -54,11 +54,13 @@ class Resolution:
     """Of the method or model that made the result."""
     limit_px: float
     """The finest period that these patterns could give, with any amount of light."""
+    shared_px: float | None = None
+    """If neighbours informed the frame: where the Kalman smoother keeps half the contrast."""
 
     @property
     def period_px(self) -> float | None:
         """The finest period that the readings support, or None if they support no detail."""
-        period_px = self.linear.period_px
+        period_px = self.shared_px or self.linear.period_px
         return None if period_px is None else max(period_px, self.limit_px)
 
 

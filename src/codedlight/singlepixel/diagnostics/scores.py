@@ -33,6 +33,7 @@ class FaultScores(PerFrame):
     noise_alone: Tensor
     negative: Tensor
     unfit: Tensor
+    unrelated: Tensor
     stray: Tensor
     noisy: Tensor
 
@@ -88,8 +89,8 @@ class SharingScores(PerFrame):
 
     weight: Tensor
     """The share of its image that was made with them. The rest is the frame solved alone."""
-    noise_gain: Tensor
-    """The variance of one of its readings, over that of the same value as they tell it."""
+    period_px: Tensor
+    """The finest detail that they and its own readings support, as a line and a gap."""
 
 
 @dataclass(frozen=True)

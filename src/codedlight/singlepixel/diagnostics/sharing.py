@@ -1,6 +1,7 @@
 """What a frame's neighbours add to its verdict, and the notes on them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,26 +12,30 @@ from codedlight.core.remarks import Remarks, which_frames
 from codedlight.singlepixel.diagnostics.reading_tests import LEAST_RELIABILITY
 from codedlight.singlepixel.diagnostics.scores import FrameScores
 from codedlight.singlepixel.diagnostics.verdict import AMPLE_LOG_ODDS, FAILED
+from codedlight.singlepixel.sharing.neighbours.window import Shared
 
 SUPPORT_A_READING = 0.25
 """A model that adapts to the readings gets over half of this from the wrong sets' too."""
+MISSING = 0.4
+"""The right patterns give well over this share of the support that is usual under them."""
 MOSTLY = 0.5
 """An image with so much weight on its neighbours counts as made with them."""
-STORED_OFFSETS = 1000
-"""So many changes of the offset from the stated sets are kept with a result."""
+STORED_FRAMES = 1000
+"""So many frames that stood alone, or began to take other sets, are listed in a result."""
 
 
 def with_neighbours(
-    scores: FrameScores, weight: Tensor, misfit: Tensor, noise: Tensor, support: Tensor, count: int
+    scores: FrameScores, shared: Shared, weight: Tensor, misfit: Tensor, noise: Tensor
 ) -> FrameScores:
-    """The scores of frames whose images were shared by this ``weight``.
+    """The scores of frames whose images were ``shared`` by this ``weight``.
 
-    ``misfit`` is the shared image's, ``noise`` the share of its values' variance that is error, and
-    ``support`` that of a whole cycle of ``count`` patterns.
+    ``misfit`` is the shared image's, and ``noise`` the share of its values' variance that is error.
     """
     fit, faults = scores.fit, scores.faults
     assert fit is not None
-    is_borne_out = support > AMPLE_LOG_ODDS + SUPPORT_A_READING * count
+    enough = AMPLE_LOG_ODDS + SUPPORT_A_READING * shared.values.shape[1]
+    is_borne_out = shared.support > enough
+    is_unrelated = ~is_borne_out & (MISSING * shared.usual_support > shared.support.clamp(min=AMPLE_LOG_ODDS))
     is_shared = weight >= MOSTLY
     is_vouched = is_borne_out & is_shared
     is_stray = is_borne_out & ~is_shared & ~fit.supported & (weight.median() >= MOSTLY)
@@ -39,6 +44,7 @@ def with_neighbours(
     faults = replace(
         faults,
         noisy=faults.noisy * ~(is_shared & (noise < 1 - LEAST_RELIABILITY)),
+        unrelated=FAILED * is_unrelated,
         stray=FAILED * is_stray,
         **{name: getattr(faults, name) * ~is_vouched for name in of_own_image},
     )
@@ -54,21 +60,26 @@ def sharing_remarks(scores: FrameScores, axis: str, neighbours: int | None) -> R
     """The line on how many images their neighbours along this ``axis`` informed."""
     assert scores.sharing is not None
     is_shared = scores.sharing.weight.numpy() >= MOSTLY
-    gains = scores.sharing.noise_gain.numpy()[is_shared]
+    periods = scores.sharing.period_px.numpy()[is_shared]
     what = {"t": "time points", "z": "planes"}[axis]
     within = "" if neighbours is None else f", up to {neighbours} on either side,"
-    line = f"Neighbouring {what}{within} informed {len(gains):,} of {len(is_shared):,} images."
+    line = f"Neighbouring {what}{within} informed {len(periods):,} of {len(is_shared):,} images."
     if not is_shared.all():
         line += " The others have too little in common with theirs, or faulty readings."
-    usual = float(np.median(gains)) if len(gains) else 1.0
-    return Remarks((line,), {"sharing": {"axis": axis, "images": len(gains), "noise_gain": usual}})
+    details = {
+        "axis": axis,
+        "images": len(periods),
+        "alone": np.flatnonzero(~is_shared)[:STORED_FRAMES].tolist(),
+        "period_px": float(np.median(periods)) if len(periods) else None,
+    }
+    return Remarks((line,), {"sharing": details})
 
 
 def offset_remarks(offsets: Array) -> Remarks:
     """The line on frames that were read with another set than the stated one, by so many later."""
     if not offsets.any():
         return Remarks()
-    starts = np.flatnonzero(np.diff(offsets, prepend=0))[:STORED_OFFSETS]
+    starts = np.flatnonzero(np.diff(offsets, prepend=0))[:STORED_FRAMES]
     line = (
         f"The readings belong to another set of patterns than stated in {which_frames(offsets > 0)}"
         ", and were solved with it. A frame may have been lost or stored twice there."
@@ -76,6 +87,16 @@ def offset_remarks(offsets: Array) -> Remarks:
     return Remarks((line,), {"set_offsets": np.c_[starts, offsets[starts]].tolist()})
 
 
-def offset_at(details: dict[str, list[list[int]]], frame: int) -> int:
+def offset_at(details: dict[str, Any], frame: int) -> int:
     """How many sets after the stated one this frame's was, as a result's ``details`` have it."""
     return next((by for start, by in details.get("set_offsets", [])[::-1] if start <= frame), 0)
+
+
+def shared_period_px(details: dict[str, Any], frame: int) -> float | None:
+    """What a result's shared images usually resolve, or None if this frame may have stood alone."""
+    sharing = details.get("sharing")
+    if sharing is None or frame in (alone := sharing["alone"]):
+        return None
+    is_past_the_list = len(alone) == STORED_FRAMES and frame > alone[-1]
+    period_px: float | None = None if is_past_the_list else sharing["period_px"]
+    return period_px

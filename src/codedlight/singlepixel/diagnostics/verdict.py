@@ -62,6 +62,10 @@ CAUSES = {
         "The image does not explain the readings in {}. Check the patterns, the reading mode, and "
         "that the specimen kept still."
     ),
+    "unrelated": (
+        "The cycle's sets of patterns do not predict each other's readings in {}. Check the pattern "
+        "file, its order and [patterns] per_frame."
+    ),
     "stray": (
         "The readings agree neither with their neighbours nor with each other in {}. Check that no "
         "frame was lost or stored twice there, which would give it another set of patterns."

@@ -4,6 +4,7 @@
 
 This is the error that ``patterns`` minimises, where A holds a window of consecutive sets: one set
 for a specimen that changes at once, three for one that moves, and all for one that keeps still.
+Each set's first few count as windows too.
 The search starts from Walsh functions, of which every set has the coarsest and a share of the rest.
 """
 
@@ -16,10 +17,12 @@ from codedlight.core.progress import Progress, silent
 from codedlight.singlepixel.learned.patterns import REFINED_VALUES, DesignProblem, refine
 from codedlight.singlepixel.learned.prior import Prior
 
-COMMON_SHARE = 0.3
+COMMON_SHARE = 0.7
 """So much of each set starts out the same in all of them."""
-WINDOW_WEIGHTS = {1: 2.0, 3: 1.0, None: 1.0}
+WINDOW_WEIGHTS = {1: 1.0, 3: 1.0, None: 1.0}
 """For windows of so many sets. None is the whole cycle."""
+PREFIX_WEIGHT = 3.0
+"""For the first so many of each set. Coarse patterns then come first, as in a lone design."""
 MOST_REFINED = 1600
 """Refining so many patterns together takes about a minute. More stay Walsh functions."""
 
@@ -55,13 +58,21 @@ def _error(problem: DesignProblem, sets: Tensor) -> Tensor:
     """The weighted logarithm of the variance that windows of ``sets`` (sets, count, y, x) leave."""
     cycle, count = sets.shape[:2]
     gram, spread = problem.covariances(sets.flatten(0, 1))
-    removed, error = (spread @ spread.T).double(), sets.new_zeros(())
+    removed = (spread @ spread.T).double()
+
+    def logarithm(explained: Tensor) -> Tensor:
+        return (problem.total - explained).clamp(min=1e-6 * problem.total).log().mean()
+
+    own = gram.view(cycle, count, cycle, count).diagonal(0, 0, 2).permute(2, 0, 1)
+    parts = torch.linalg.solve_triangular(
+        torch.linalg.cholesky(own).float(), spread.view(cycle, count, -1), upper=False
+    )
+    error = PREFIX_WEIGHT * logarithm(parts.square().sum(2).cumsum(1))
     for length, weight in WINDOW_WEIGHTS.items():
         length = min(length or cycle, cycle)
         starts = count * torch.arange(1 if length == cycle else cycle)
         rows = (starts[:, None] + torch.arange(length * count)) % (cycle * count)
         window = rows[:, :, None], rows[:, None]
         explained = (torch.linalg.inv(gram[window]) * removed[window]).sum((1, 2))
-        remaining = (problem.total - explained).clamp(min=1e-6 * problem.total)
-        error = error + weight * remaining.log().mean()
+        error = error + weight * logarithm(explained)
     return error

@@ -91,6 +91,7 @@ class BatchSolver:
             self.predictor = predictor_of(self._setup, device)
             self._classical, self._tests = self.predictor.solver, FaultTests(self.predictor)
         self._classical.prepare(self._method)
+        self.sees_mean = self._classical.system.sees_mean
         self._signal_test = SignalTest(self._classical)
         pixels = self._classical.system.pixels
         batch = self._learned.batch if self._learned else BATCH_PIXELS // pixels

@@ -79,7 +79,7 @@ class SeriesSolver:
         self._setup = setup = setup.first(settings.count)
         self._neighbours, settings = settings.neighbours, replace(settings, count=None)
         self._alone = [BatchSolver(setup.of_set(n), settings) for n in range(setup.cycle)]
-        self._why_alone = _why_alone(setup, settings)
+        self._why_alone = why_alone(setup, settings)
         if self._why_alone and settings.neighbours:
             raise InputError(f"{self._why_alone}. Leave out neighbours.")
         self.shares = settings.neighbours != 0 and not self._why_alone
@@ -107,7 +107,7 @@ class SeriesSolver:
         own = SolvedBatch(alone.images[wanted], widths, scores)
         if measured is None:
             return own
-        means = _means(self._cycle, measured, torch.from_numpy(alone.images), self._setup)
+        means = self._means(alone, measured, sets)
         is_sound = _sound(alone.scores) & (means > 0)
         nothing = torch.zeros(len(own.images))
         if is_sound.sum() < 2:
@@ -147,6 +147,16 @@ class SeriesSolver:
             np.concatenate(widths)[back] if widths else None,
             FrameScores.concatenate([part.scores for part in parts])[back],
         ), Measurements.concatenate(measured)[back] if measured else None
+
+    def _means(self, alone: SolvedBatch, measured: Measurements, sets: Array) -> Tensor:
+        """Each frame's mean pixel. Where its set is blind to that, its neighbours' stands in."""
+        if self._setup.readings.mode == "pairs" and measured.light is not None:
+            return measured.light.mean(1) / self._cycle.forward.flat_light.mean()
+        means = alone.images.mean((1, 2))
+        sighted = np.flatnonzero(np.array([solver.sees_mean for solver in self._alone])[sets])
+        if not len(sighted):
+            return torch.full((len(means),), float(np.median(means)))
+        return torch.from_numpy(np.interp(np.arange(len(means)), sighted, means[sighted])).float()
 
     def _shared(
         self,
@@ -214,9 +224,9 @@ class SeriesSolver:
             local *= NORMAL_90 * means[:, None, None]
             half_widths = mixed(own.half_widths, widths.maximum(local))
         noise = variances / predicted.flatten(1).var(1)
-        count = self._setup.cycle_count
-        scores = with_neighbours(scores, weight, misfit, noise, shared.support, count)
-        scores = replace(scores, sharing=SharingScores(weight, fit.noise.square() / variances))
+        period_px = shared.period * math.sqrt(math.prod(self._setup.image.shape))
+        scores = with_neighbours(scores, shared, weight, misfit, noise)
+        scores = replace(scores, sharing=SharingScores(weight, period_px))
         return SolvedBatch(mixed(own.images, images), half_widths, scores)
 
     def remarks(self, scores: FrameScores, leading: tuple[int, ...], axis: str) -> Remarks:
@@ -231,21 +241,13 @@ class SeriesSolver:
         return remarks + Remarks((f"Each frame was solved alone{why}.",))
 
 
-def _why_alone(setup: SinglePixelSetup, settings: Settings) -> str | None:
+def why_alone(setup: SinglePixelSetup, settings: Settings) -> str | None:
+    """Why frames cannot inform each other, if they cannot."""
     if settings.method == "back-projection":
         return "back-projection shows each frame's own readings alone"
     if not can_share(setup):
         return f"{setup.cycle_count:,} patterns of this shape are past the limit for sharing"
     return None
-
-
-def _means(
-    cycle: CycleSolver, measured: Measurements, images: Tensor, setup: SinglePixelSetup
-) -> Tensor:
-    """Each frame's mean pixel (frames,). Pairs' sums tell it under any patterns."""
-    if setup.readings.mode == "pairs" and measured.light is not None:
-        return measured.light.mean(1) / cycle.forward.flat_light.mean()
-    return images.mean((1, 2))
 
 
 def _sound(scores: FrameScores) -> Tensor:

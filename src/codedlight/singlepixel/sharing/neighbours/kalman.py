@@ -91,12 +91,14 @@ class Smoothed:
     flow: Tensor
     """Of each of the flow's modes."""
     log_densities: Tensor
-    """(frames,): of the real readings given those before them, but for a constant."""
+    """Of the readings given those before them, but for a constant."""
+    readings: Tensor
+    """Less those that were expected before any were seen."""
 
 
-def smooth(process: Process, values: Tensor, draws: int) -> Smoothed:
+def smooth(process: Process, values: Tensor, draws: int, updates: list[Gain] | None = None) -> Smoothed:
     """The estimates from readings (frames, count), beside those of so many random series."""
-    transport, motion, updates = process.transport, process.motion, gains(process)
+    transport, motion, updates = process.transport, process.motion, updates or gains(process)
     expected = transport.accumulated(process.known_change[:, None])
     # The same numbers are drawn each time, so results repeat and the learning is not shaken.
     drawn, readings = process.drawn(draws, torch.Generator().manual_seed(0))
@@ -128,8 +130,8 @@ def smooth(process: Process, values: Tensor, draws: int) -> Smoothed:
     changes[:1] += process.start.of(process.start.cosines(of_change[:1]))
     images = transport.accumulated(changes) + flash + torch.cat([expected, -drawn], 1)
     densities = torch.stack([gain.whitening.diagonal().log().sum() for gain in updates])
-    densities -= torch.stack(surprises)[..., 0].square().sum(1) / 2
-    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities)
+    densities = densities[:, None] - torch.stack(surprises).square().sum(1) / 2
+    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities, readings.mT)
 
 
 def pull_of_steps(pull: Tensor) -> Tensor:

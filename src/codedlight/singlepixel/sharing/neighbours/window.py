@@ -63,11 +63,15 @@ class Shared(PerFrame):
     """(frames,): of those values' errors."""
     errors: Tensor
     """(frames, y, x): the variance of each cell of the fine grid."""
+    period: Tensor
+    """(frames,): the finest that keeps half its contrast, over the root of the field's area."""
     novelty: Tensor
     """(frames,): the share of its variance that the likelier neighbour does not have."""
     support: Tensor
     """(frames,): the log odds that its window's sets predict each other, over their being
     unrelated readings of the sizes that a specimen would give."""
+    usual_support: Tensor
+    """(frames,): what a restless specimen of this contrast would give under these patterns."""
 
 
 class OnGrid(NamedTuple):
@@ -144,42 +148,59 @@ class Window:
         # Motion shows in the images' slopes, so sharp ones are needed before anything is learned.
         restless = replace(dynamics, change=RESTLESS * dynamics.change)
         process = self._process(self._coarse, series, restless, moves=False)
+        smoothed = smooth(process, series.values, DRAWS)
+        usual_support = self._support(series, process, restless, smoothed)[1:].mean()
         dynamics = replace(
             dynamics,
-            images=smooth(process, series.values, 0).images[:, 0].view_as(dynamics.images),
+            images=smoothed.images[:, 0].view_as(dynamics.images),
             change=min(dynamics.change, MOST_FIRST_CHANGE * float(dynamics.spectrum.sum())),
         )
         for _ in range(self._rounds):
             process = self._process(self._coarse, series, dynamics, moves=True)
             dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
+        return self._finished(series, dynamics, usual_support)
+
+    def _finished(self, series: Series, dynamics: Dynamics, usual_support: Tensor) -> Shared:
         grid, rows = self._fine
         process = self._process(self._fine, series, dynamics.on(grid.shape), moves=False)
         smoothed = smooth(process, series.values, DRAWS)
-        images = smoothed.images
+        images, frames = smoothed.images, len(series.values)
         predicted = images @ rows[:, :-1].flatten(0, 1).T
-        values = predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows))
-        in_time = averaging(len(images), 0.7)
+        in_time, errors = averaging(frames, 0.7), images[:, 1:].unflatten(2, grid.shape)
         unresolved = self.sets.unresolved(dynamics, grid.shape)[:, :-1].mean()
-        variances = in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved
-        errors = grid.averaged(images[:, 1:].square().mean(1).unflatten(1, grid.shape), 1.0)
         novelty = torch.cat([process.novelty[1:2], process.novelty[1:], process.novelty[-1:]])
-        support = self._support(series, process, dynamics, smoothed).expand(len(images))
-        return Shared(values, variances, errors, novelty[:-1].minimum(novelty[1:]), support)
+        return Shared(
+            values=predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows)),
+            variances=in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved,
+            errors=grid.averaged(errors.square().mean(1), 1.0),
+            period=_resolved_period(grid, errors, process.start.spectrum),
+            novelty=novelty[:-1].minimum(novelty[1:]),
+            support=self._support(series, process, dynamics, smoothed)[0].expand(frames),
+            usual_support=usual_support.expand(frames),
+        )
 
     def _support(
         self, series: Series, process: Process, dynamics: Dynamics, smoothed: Smoothed
     ) -> Tensor:
-        """``Shared.support``. A set that comes again predicts itself under any patterns at all."""
+        """Of the real series and those drawn. Only the first cycle counts, since a set that comes
+        again predicts itself under any patterns at all."""
         sets = series.sets.tolist()
         first = slice(next((n for n, one in enumerate(sets) if one in sets[:n]), len(sets)))
         if first.stop < 2:
-            return torch.zeros(())
-        squares = (series.values - self.sets.flat[series.sets])[first].square()
+            return torch.zeros(1 + DRAWS)
         signal = self.sets.unresolved(dynamics, (1, 1))[series.sets[first]]
         scales = torch.logspace(-1.5, 1.5, 13)[:, None, None]
-        variances = scales * signal + process.variances[first]
-        unrelated = -(squares / variances + variances.log()).sum((1, 2)).min() / 2
-        return smoothed.log_densities[first].sum() - unrelated
+        variances = (scales * signal + process.variances[first]).flatten(1)
+        squares = smoothed.readings[first].square().transpose(0, 1).flatten(1)
+        unrelated = -(squares @ (1 / variances).T + variances.log().sum(1)).amin(1) / 2
+        return torch.sub(smoothed.log_densities[first].sum(0), unrelated)
+
+
+def _resolved_period(grid: Grid, errors: Tensor, spectrum: Tensor) -> Tensor:
+    """``Shared.period``, from the ``errors`` (frames, draws, y, x) of images with this spectrum."""
+    # The count of cosines that keep half their contrast fills a quarter of a disc.
+    lost = grid.averaged(grid.dct(errors).square().mean(1) / spectrum, 1.0)
+    return (math.pi / (lost < 0.5).sum((1, 2)).clamp(min=1)).sqrt()
 
 
 def _finer_detail(process: Process, series: Series, images: Tensor, cycle: int) -> Tensor:
