@@ -14,6 +14,7 @@ SECTIONS = (
     "models",
     "trust_singlepixel",
     "spi_instruments",
+    "spi_movies",
     "fpm",
     "fpm_prediction",
     "fpm_fields",

@@ -11,7 +11,14 @@ from codedlight.core.capture import Capture
 from codedlight.core.evaluation import Scorer
 from codedlight.core.findings import Findings
 from codedlight.core.layout import Layout
-from codedlight.core.microscope import Calibration, Engine, Microscope, Operator, RawView
+from codedlight.core.microscope import (
+    Calibration,
+    Engine,
+    LiveSolver,
+    Microscope,
+    Operator,
+    RawView,
+)
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks
 from codedlight.core.settings import DesignSettings, Settings
@@ -139,6 +146,11 @@ class SinglePixel(Microscope[SinglePixelSetup]):
         from codedlight.singlepixel.acquisition import SinglePixelRecorder
 
         return SinglePixelRecorder(setup, hardware)
+
+    def live_solver(self, setup: SinglePixelSetup, settings: Settings) -> LiveSolver | None:
+        from codedlight.singlepixel.solvers.live import live_solver
+
+        return live_solver(setup, settings)
 
     def bitmap_writer(
         self, setup: SinglePixelSetup, size: str

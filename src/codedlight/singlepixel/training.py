@@ -214,7 +214,11 @@ def _matching(capture: Capture[Any], setup: SinglePixelSetup, expected: Tensor) 
     own = capture.setup
     if capture.truth is None:
         raise InputError("this capture has no true images. Add a [truth] table that names them.")
-    if isinstance(own, SinglePixelSetup) and own.cycle == 1 and own.pattern_count >= setup.pattern_count:
+    if (
+        isinstance(own, SinglePixelSetup)
+        and own.cycle == 1
+        and own.pattern_count >= setup.pattern_count
+    ):
         own = own.first(setup.pattern_count)
         if (own.image.shape, own.readings.mode) == (setup.image.shape, setup.readings.mode):
             found = fingerprints(ForwardModel.from_setup(own))

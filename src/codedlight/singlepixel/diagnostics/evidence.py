@@ -124,7 +124,10 @@ def gather(
     retrace = Frame.as_read if settings.method == "back-projection" else Frame.repaired
     frame = retrace(setup, stored)
     readings = frame.readings
-    crop, settings = settings.crop(setup.image.shape), replace(settings, count=None, region=None, neighbours=None)
+    crop, settings = (
+        settings.crop(setup.image.shape),
+        replace(settings, count=None, region=None, neighbours=None),
+    )
     forward = ForwardModel.from_setup(setup)
 
     progress("report", 0, 4)

@@ -35,7 +35,9 @@ def with_neighbours(
     assert fit is not None
     enough = AMPLE_LOG_ODDS + SUPPORT_A_READING * shared.values.shape[1]
     is_borne_out = shared.support > enough
-    is_unrelated = ~is_borne_out & (MISSING * shared.usual_support > shared.support.clamp(min=AMPLE_LOG_ODDS))
+    is_unrelated = ~is_borne_out & (
+        MISSING * shared.usual_support > shared.support.clamp(min=AMPLE_LOG_ODDS)
+    )
     is_shared = weight >= MOSTLY
     is_vouched = is_borne_out & is_shared
     is_stray = is_borne_out & ~is_shared & ~fit.supported & (weight.median() >= MOSTLY)

@@ -63,8 +63,8 @@ CAUSES = {
         "that the specimen kept still."
     ),
     "unrelated": (
-        "The cycle's sets of patterns do not predict each other's readings in {}. Check the pattern "
-        "file, its order and [patterns] per_frame."
+        "The cycle's sets of patterns do not predict each other's readings in {}. Check the "
+        "pattern file, its order and [patterns] per_frame."
     ),
     "stray": (
         "The readings agree neither with their neighbours nor with each other in {}. Check that no "

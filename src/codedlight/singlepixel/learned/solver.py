@@ -88,6 +88,13 @@ class LearnedSolver:
         return Prediction(decoded.images, out_of_distribution, no_benefit, half_widths)
 
     @torch.inference_mode()
+    def preview(self, measured: Measurements) -> Tensor:
+        """The network's own images, with nothing added."""
+        return self._decoder.network_images(self.corrected(measured), (self._quality,))[0].clamp_(
+            min=0
+        )
+
+    @torch.inference_mode()
     def images(self, measured: Measurements, intervals: bool) -> tuple[Tensor, Tensor | None]:
         """The images and any half-widths, without judging the specimen."""
         decoded = self._decoder(self.corrected(measured), self._quality)

@@ -50,7 +50,9 @@ class SinglePixelOperator(Operator):
         sets = set_numbers(self._setup.axes.named(len(leading)), leading, len(self._models)).ravel()
         frames = given.flatten(0, len(leading) - 1)
         parts = [apply(self._models[number], frames[sets == number]) for number in np.unique(sets)]
-        return torch.cat(parts)[sets.argsort(kind="stable").argsort()].reshape(*leading, *parts[0].shape[1:])
+        return torch.cat(parts)[sets.argsort(kind="stable").argsort()].reshape(
+            *leading, *parts[0].shape[1:]
+        )
 
     def _forward(self, model: ForwardModel, image: Tensor) -> Tensor:
         if self._setup.readings.mode == "pairs":

@@ -27,8 +27,8 @@ class CycleImages(NamedTuple):
 class CycleSolver:
     """The method or the model of the ``settings``, for an instrument's whole cycle."""
 
-    def __init__(self, setup: SinglePixelSetup, settings: Settings) -> None:
-        setup, self._settings = setup.whole_cycle, settings
+    def __init__(self, setup: SinglePixelSetup, settings: Settings, is_live: bool = False) -> None:
+        setup, self._settings, self._is_live = setup.whole_cycle, settings, is_live
         self._device, self._mode = resolve_device(settings.device), setup.readings.mode
         self.forward = ForwardModel.from_setup(setup)
         """On the CPU."""
@@ -63,4 +63,6 @@ class CycleSolver:
         if self._settings.model is None:
             quality = self._settings.quality
             return self._classical.solve(measured, self._method, quality).images, None
+        if self._is_live:
+            return self._learned.preview(measured), None
         return self._learned.images(measured, self._settings.intervals)

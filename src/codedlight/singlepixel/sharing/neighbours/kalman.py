@@ -92,11 +92,11 @@ class Smoothed:
     """Of each of the flow's modes."""
     log_densities: Tensor
     """Of the readings given those before them, but for a constant."""
-    readings: Tensor
-    """Less those that were expected before any were seen."""
 
 
-def smooth(process: Process, values: Tensor, draws: int, updates: list[Gain] | None = None) -> Smoothed:
+def smooth(
+    process: Process, values: Tensor, draws: int, updates: list[Gain] | None = None
+) -> Smoothed:
     """The estimates from readings (frames, count), beside those of so many random series."""
     transport, motion, updates = process.transport, process.motion, updates or gains(process)
     expected = transport.accumulated(process.known_change[:, None])
@@ -125,13 +125,13 @@ def smooth(process: Process, values: Tensor, draws: int, updates: list[Gain] | N
     flash = process.flash.of(process.flash.cosines(of_flash))
     of_flow = of_change @ motion
     flow = (pull_of_steps(of_flow) * process.flow_steps()).cumsum(0) + of_flow * process.flow_jitter
-    gain = (of_change @ process.gain[..., None]) * process.gain[:, None]
-    changes = change + gain + flow @ motion.mT
+    brightening = (of_change @ process.gain[..., None]) * process.gain[:, None]
+    changes = change + brightening + flow @ motion.mT
     changes[:1] += process.start.of(process.start.cosines(of_change[:1]))
     images = transport.accumulated(changes) + flash + torch.cat([expected, -drawn], 1)
     densities = torch.stack([gain.whitening.diagonal().log().sum() for gain in updates])
     densities = densities[:, None] - torch.stack(surprises).square().sum(1) / 2
-    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities, readings.mT)
+    return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities)
 
 
 def pull_of_steps(pull: Tensor) -> Tensor:

@@ -26,10 +26,12 @@ from codedlight.singlepixel.sharing.neighbours.window import (
     coarse_cells,
 )
 
-CHANGES = {80: 1e-4, 24: 1.5e-3, 8: 0.015, 3: 0.12, 0: 1.0}
+CHANGES = {80: 1e-4, 24: 1.5e-3, 8: 0.015, 3: 0.12, 0: 2.0}
 """For about so many frames of memory: the share of the specimen's variance that is new in each."""
 SIGNAL_TO_NOISE = 50.0
 """Of the readings' variances, for which the gains are made. They depend on it only weakly."""
+MOST_NOISE = 2.0
+"""A solver is told of at most so many times a reading's variance, as its own set was just read."""
 SETTLING_FRAMES = 27
 """The gains have settled after so many frames, or after two cycles if that is more."""
 FADING = 0.8
@@ -45,22 +47,34 @@ class Filters:
         self.sets, cycle = Sets(setup), setup.cycle
         cells = max(coarse_cells(setup.pattern_count), FINE_CELLS["fast"] * setup.cycle_count)
         grid, rows = self.sets.on(min(cells, MOST_COARSE_CELLS))
-        self.rows = rows.numpy()
-        """(sets, count + 1, cells)."""
+        self.shape, self.rows = grid.shape, rows.numpy()
+        """Of the grid, and the sets on it, (sets, count + 1, cells)."""
         numbers = torch.arange(cycle * max(-(-SETTLING_FRAMES // cycle), 2)) % cycle
-        flat, coarse = self.sets.flat[numbers, :-1], shape_for(coarse_cells(setup.pattern_count), grid.shape)
+        flat, coarse = (
+            self.sets.flat[numbers, :-1],
+            shape_for(coarse_cells(setup.pattern_count), grid.shape),
+        )
         guess = self.sets.first_guess(self.sets.series(flat + 1, 0 * flat, numbers, True), coarse)
-        guess = replace(guess.on(grid.shape), spectrum=guess.spectrum / guess.spectrum.sum(), flicker=0.0)
+        guess = replace(
+            guess.on(grid.shape), spectrum=guess.spectrum / guess.spectrum.sum(), flicker=0.0
+        )
         noise = self.sets.unresolved(guess, (1, 1))[:, :-1].mean() / SIGNAL_TO_NOISE
         series = self.sets.series(flat, noise.expand_as(flat), numbers, True)
         unresolved, parts = self.sets.unresolved(guess, grid.shape), []
         for memory, change in CHANGES.items():
             if neighbours is None or memory <= neighbours:
-                process = Process(grid, rows, unresolved, series, replace(guess, change=change), 1, False)
+                process = Process(
+                    grid, rows, unresolved, series, replace(guess, change=change), 1, False
+                )
                 updates = gains(process)
                 errors = smooth(process, series.values, DRAWS, updates).images[-1, 1:]
                 whitening, image, _ = map(torch.stack, zip(*updates[-cycle:], strict=True))
-                variance = (errors @ rows[:, :-1].flatten(0, 1).T).square().mean()
+                variance = (
+                    (errors @ rows[:, :-1].flatten(0, 1).T)
+                    .square()
+                    .mean()
+                    .minimum(MOST_NOISE * noise)
+                )
                 parts.append((whitening, image.mT, process.kept[-1, :1], variance))
         self.whitening, self.gains, self.kept, self.variances = (
             torch.stack(part).contiguous().numpy() for part in zip(*parts, strict=True)
@@ -75,10 +89,10 @@ class Tracker:
     def __init__(self, filters: Filters) -> None:
         self._filters, count = filters, len(filters.kept)
         self._images = np.ones((count, filters.rows.shape[2]), np.float32)
-        self._evidence = np.zeros(count)
+        self._evidence = np.r_[np.full(count - 1, -1e3), 0]  # There is no past yet.
 
     def __call__(self, values: Array, sets: Array) -> tuple[Array, Array]:
-        """The whole cycle's values (frames, all) and their variance, from each set's own.
+        """Images (frames, y, x) on the grid, and the variance of the values that they give.
 
         ``values`` (frames, count) are as ``Sets.series`` takes them.
         """
@@ -102,4 +116,4 @@ class Tracker:
             variances[frame] = weights @ (sizes * filters.variances)
             images[evidence <= -FAR_BEHIND] = found[frame]
         self._images, self._evidence = images, evidence
-        return found @ filters.rows[:, :-1].reshape(-1, found.shape[1]).T, variances
+        return found.reshape(-1, *filters.shape), variances

@@ -24,13 +24,13 @@ from codedlight.singlepixel.sharing.neighbours.process import Dynamics, Process,
 
 COARSE_CELLS, LEAST_CELLS = 4.3, 144
 """The coarse grid has so many cells for each pattern of a set, and never fewer than these."""
-FINE_CELLS: dict[Quality, float] = {"fast": 1.1, "best": 1.9}
+FINE_CELLS: dict[Quality, float] = {"fast": 1.1, "best": 1.45}
 """The fine grid has so many for each pattern of the cycle."""
 MOST_COARSE_CELLS, MOST_CELLS = 1024, 4096
 """Time grows with the square of the cells, and so does memory: 64 MB for each covariance."""
 MOST_PATTERNS, MOST_VALUES = 4096, 2**27
 """In a whole cycle. More would measure detail that no such grid holds, or take too much memory."""
-ROUNDS: dict[Quality, int] = {"fast": 1, "best": 3}
+ROUNDS: dict[Quality, int] = {"fast": 2, "best": 4}
 """Of learning."""
 RESTLESS = 4.0
 """The first images allow for so much more change than is expected, lest motion blur them."""
@@ -149,7 +149,7 @@ class Window:
         restless = replace(dynamics, change=RESTLESS * dynamics.change)
         process = self._process(self._coarse, series, restless, moves=False)
         smoothed = smooth(process, series.values, DRAWS)
-        usual_support = self._support(series, process, restless, smoothed)[1:].mean()
+        usual_support = self._support(series, process, restless, smoothed)[1]
         dynamics = replace(
             dynamics,
             images=smoothed.images[:, 0].view_as(dynamics.images),
@@ -182,18 +182,18 @@ class Window:
     def _support(
         self, series: Series, process: Process, dynamics: Dynamics, smoothed: Smoothed
     ) -> Tensor:
-        """Of the real series and those drawn. Only the first cycle counts, since a set that comes
-        again predicts itself under any patterns at all."""
+        """The real series', and the model's own. Only the first cycle counts, since a set that
+        comes again predicts itself under any patterns at all."""
         sets = series.sets.tolist()
         first = slice(next((n for n, one in enumerate(sets) if one in sets[:n]), len(sets)))
         if first.stop < 2:
-            return torch.zeros(1 + DRAWS)
+            return torch.zeros(2)
         signal = self.sets.unresolved(dynamics, (1, 1))[series.sets[first]]
-        scales = torch.logspace(-1.5, 1.5, 13)[:, None, None]
-        variances = (scales * signal + process.variances[first]).flatten(1)
-        squares = smoothed.readings[first].square().transpose(0, 1).flatten(1)
-        unrelated = -(squares @ (1 / variances).T + variances.log().sum(1)).amin(1) / 2
-        return torch.sub(smoothed.log_densities[first].sum(0), unrelated)
+        noise, densities = process.variances[first], smoothed.log_densities[first].sum(0)
+        variances = torch.logspace(-1.5, 1.5, 13)[:, None, None] * signal + noise
+        squares = (series.values - self.sets.flat[series.sets])[first].square()
+        own = densities[0] + (squares / variances + variances.log()).sum((1, 2)).min() / 2
+        return torch.stack([own, densities[1:].mean() + (1 + (signal + noise).log()).sum() / 2])
 
 
 def _resolved_period(grid: Grid, errors: Tensor, spectrum: Tensor) -> Tensor:
