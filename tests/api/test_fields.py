@@ -18,7 +18,7 @@ def die_after_two_tiles(stage, done, total):
 def series():
     capture = demo_capture("fpm")
     frames = np.stack([capture.data[:, at : at + 24, :32] for at in (0, 24, 48)])
-    return codedlight.prepare(capture.setup, quality="fast"), frames
+    return codedlight.prepare(capture.setup, quality="fast", neighbours=0), frames
 
 
 @pytest.mark.parametrize("name", ["scan.ome.tif", "scan.ome.zarr"])

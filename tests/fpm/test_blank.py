@@ -84,7 +84,7 @@ def test_the_commands_exit_in_doubt(cli, scan, tmp_path, verb):
 def test_a_series_names_its_blank_images_and_calibrates_from_a_lit_one(bench, lit):
     setup = bench.setup(leds={"offset_mm": (0.8, 0)}, axes={"names": ["t", "z"]})
     series = np.stack([darkness(), lit, 0 * lit, lit]).reshape(2, 2, *SHAPE)
-    result = codedlight.reconstruct(codedlight.Capture(setup, series), quality="fast")
+    result = codedlight.reconstruct(codedlight.Capture(setup, series), quality="fast", neighbours=0)
     alone = codedlight.reconstruct(codedlight.Capture(setup, lit), quality="fast")
     (doubt,) = result.doubts
     assert "t = 1, z = 1; t = 2, z = 1," in doubt

@@ -35,7 +35,9 @@ def design(setup: FpmSetup, settings: DesignSettings) -> FpmSetup:
             "the paper's design and its models have one set of patterns. Leave them or cycle out."
         )
     if patterns is None:
-        turns = np.arange(settings.cycle) / settings.cycle
+        turns = (
+            [at / settings.cycle for at in range(settings.cycle)] if settings.cycle > 1 else [None]
+        )
         patterns = (
             _adaptive(setup, settings)
             if method == "paper"

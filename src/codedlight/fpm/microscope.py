@@ -10,7 +10,14 @@ from codedlight.core.capture import Capture
 from codedlight.core.evaluation import Scorer
 from codedlight.core.findings import Findings
 from codedlight.core.layout import Layout
-from codedlight.core.microscope import Calibration, Engine, Microscope, Operator, RawView
+from codedlight.core.microscope import (
+    Calibration,
+    Engine,
+    LiveSolver,
+    Microscope,
+    Operator,
+    RawView,
+)
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks
 from codedlight.core.settings import DesignSettings, Settings
@@ -112,6 +119,13 @@ class Fpm(Microscope[FpmSetup]):
 
         setup.require_leds("acquiring")
         return FpmRecorder(setup, hardware)
+
+    def live_solver(self, setup: FpmSetup, settings: Settings) -> LiveSolver | None:
+        from codedlight.fpm.live import FpmLiveSolver
+        from codedlight.fpm.reconstruction import FpmEngine
+
+        engine = self.engine(setup, settings, None)
+        return FpmLiveSolver(engine) if isinstance(engine, FpmEngine) and engine.follows else None
 
     def result(self, plain: Result) -> Result:
         from codedlight.fpm.result import FpmResult

@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from itertools import chain, islice, repeat
+from itertools import islice
+from math import prod
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
@@ -25,9 +26,11 @@ from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.result import RECORD, record_of
+from codedlight.fpm.runs import Run, longest_run, runs
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.jobs import Part, TileStore, frames_under, solved_tiles
+from codedlight.fpm.solvers.jobs import Part, TileStore, frames_under, solved_runs
 from codedlight.fpm.solvers.postprocessing import Postprocessing, check_refocus
+from codedlight.fpm.solvers.series import RunSolver
 from codedlight.fpm.solvers.stitching import Stitching
 from codedlight.fpm.solvers.tile_solver import Method, TileSolver
 
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
 METHODS: tuple[Method, ...] = get_args(Method)
 REGION_MARGIN_PX = 16
 """A region is solved with this much around it, so that its edges are as good as its middle."""
+RESULT_BYTES = 10
+"""Of a solved tile's pixel: its complex value and its slow phase."""
 
 
 def layout(setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
@@ -87,6 +92,11 @@ class FpmEngine:
             self.learned = tuple(
                 solver.LearnedSolver(model, c, settings.quality, device) for c in colours
             )
+            if setup.cycle > 1 and not self.learned[0].gives_intervals:
+                raise InputError(
+                    f"model '{model.card.name}' serves one set of patterns, and these cycle. Use "
+                    "tissue, or no model."
+                )
             if settings.intervals and not self.learned[0].gives_intervals:
                 raise InputError(f"model '{model.card.name}' has no intervals. Leave them out.")
             self._model_digest = sha256(model.to_bytes()).digest()
@@ -107,34 +117,62 @@ class FpmEngine:
             pixel_um, wavelength_um, optics.index, settings.refocus_um, settings.unwrap
         )
 
+    def run_solver(self, frame_shape: tuple[int, int]) -> RunSolver:
+        """The same for consecutive time points. Fixed patterns lend only a start, unless asked."""
+        blends = self.setup.cycle > 1 or bool(self.settings.neighbours)
+        return RunSolver(self.tile_solver(frame_shape), blends)
+
+    @property
+    def follows(self) -> bool:
+        """Whether time points start from each other. A model takes as long from any start."""
+        helps = not self.learned or self.setup.cycle > 1
+        return self.method == "ptychography" and self.settings.neighbours != 0 and helps
+
+    def windows(self, frame_shape: tuple[int, ...]) -> list[Window]:
+        """The tiles that the region is solved in."""
+        region = Window.of(*self.settings.crop(frame_shape))
+        return sampling.tile_windows(self.fitted, solved_field(region, frame_shape))
+
+    def stored_frames(self, data: Sliceable) -> list[int]:
+        """Which of an image's frames are solved."""
+        return self.setup.stored_frames(data.shape[-3])[: self.fitted.frame_count]
+
+    def _runs(self, data: Sliceable, window: Window) -> list[Run]:
+        leading = self.setup.leading_shape(data.shape)
+        pixel_bytes = self.fitted.frame_count * data.dtype.itemsize + RESULT_BYTES * self.zoom**2
+        tile_bytes = prod(window.shape) * pixel_bytes * self.setup.channels
+        longest = longest_run(self.settings.neighbours, tile_bytes) if self.follows else 1
+        return list(runs(self.setup.axes.named(len(leading)), leading, longest))
+
     def __call__(self, data: Sliceable, destination: Destination, progress: Progress) -> Remarks:
         """Finished tiles go to the resume folder, and those found there are not solved again."""
         (height, width), leading = data.shape[-2:], self.setup.leading_shape(data.shape)
-        region = Window.of(*self.settings.crop((height, width)))
-        windows = sampling.tile_windows(self.fitted, solved_field(region, (height, width)))
-        indices = list(np.ndindex(leading))
-        total = len(indices) * len(windows)
+        windows, stored = self.windows((height, width)), self.stored_frames(data)
+        series, numbers = self._runs(data, windows[0]), self.setup.set_numbers(leading)
+        total = prod(leading) * len(windows)
         store = TileStore(destination.resume_folder if total > 1 else None)
-        stored = self.setup.stored_frames(data.shape[-3])[: self.fitted.frame_count]
-        numbers = self.setup.set_numbers(leading)
-        tiles = chain.from_iterable(
-            zip(repeat(int(numbers[index])), windows, frames_under(windows, data, index, stored))
-            for index in indices
+        jobs = (
+            ([int(numbers[index]) for index in run], window, saved)
+            for run in series
+            for window, saved in zip(windows, frames_under(windows, data, run, stored), strict=True)
         )
-        finer, output = [window.scaled(self.zoom) for window in windows], region.scaled(self.zoom)
-        found: list[list[TileDiagnostics]] = []
-        resumed = 0
-        solver, scheduler = self.tile_solver((height, width)), self.settings.scheduler
-        with closing(solved_tiles(solver, self._model_digest, tiles, store, scheduler)) as solved:
-            for index in indices:
-                keys = []
-                for key, known in islice(solved, len(windows)):
-                    keys.append(key)
-                    found.append(store.diagnostics(key))
-                    resumed += known
-                    progress("tiles", len(found), total)
-                self._write(partial(store.plane, keys), finer, output, index, destination, progress)
-                store.release(keys)
+        tested: dict[tuple[int, ...], list[list[TileDiagnostics]]] = {}
+        done = resumed = 0
+        solver, scheduler = self.run_solver((height, width)), self.settings.scheduler
+        with closing(solved_runs(solver, self._model_digest, jobs, store, scheduler)) as solved:
+            for run in series:
+                by_window = []
+                for keys, known in islice(solved, len(windows)):
+                    by_window.append(keys)
+                    for _ in keys:
+                        done, resumed = done + 1, resumed + known
+                        progress("tiles", done, total)
+                for index, *keys in zip(run, *by_window, strict=True):
+                    tested[index] = [store.diagnostics(key) for key in keys]
+                    plane = partial(store.plane, keys)
+                    self.write(plane, (height, width), index, destination, progress)
+                    store.release(keys)
+        found = [tile for index in np.ndindex(leading) for tile in tested[index]]
         fitted = self.method == "ptychography"
         remarks = [
             verdict.summarise(list(each), fitted)
@@ -147,19 +185,22 @@ class FpmEngine:
             shape, axes = (*shape, colours), (*axes, "c")
         blanks = verdict.blank_images(found, shape, axes)
         fits = verdict.per_colour(self.setup, "fit", remarks)
-        whole = self._remarks + Remarks(notes) + blanks + fits
+        whole = (
+            self._remarks + Remarks(notes) + verdict.sharing(found, solver.blends) + blanks + fits
+        )
         return with_frame_verdicts(whole, verdict.of_each_image(found, shape, fitted), axes)
 
-    def _write(
+    def write(
         self,
         plane: Callable[[Part, int, int], Array],
-        windows: list[Window],
-        output: Window,
+        frame_shape: tuple[int, ...],
         index: tuple[int, ...],
         destination: Destination,
         progress: Progress,
     ) -> None:
-        """Stitch one image, whose tiles ``plane(part, channel, tile)`` gives, in output pixels."""
+        """Stitch one image, whose tiles ``plane(part, channel, tile)`` gives, and store it."""
+        windows = [window.scaled(self.zoom) for window in self.windows(frame_shape)]
+        output = Window.of(*self.settings.crop(frame_shape)).scaled(self.zoom)
         channels = self.setup.channels
         for channel in range(channels):
             place = (*index, channel) if channels > 1 else index

@@ -10,7 +10,7 @@ from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks, place
 from codedlight.core.settings import Settings
 from codedlight.fpm import dpc
-from codedlight.fpm.calibration import procedure
+from codedlight.fpm.calibration import cycles, procedure
 from codedlight.fpm.calibration.colours import calibrate_further_colour, joined
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.verdict import CAUSES, per_colour
@@ -25,7 +25,10 @@ from codedlight.run.threads import on_threads, one_thread_each
 def calibrate(
     capture: Capture[FpmSetup], settings: Settings, progress: Progress
 ) -> Calibration[FpmSetup]:
-    """Fit the LEDs, the pupil and the exposures to a capture, or to a series' first lit image."""
+    """Fit the LEDs, the pupil and the exposures to a capture, or to a series' first lit image.
+
+    With cycling patterns the next set tests that fit. If it fails, both are fitted as one image.
+    """
     setup, device = capture.setup, settings.device
     used = setup.first(settings.count)
     check_frames(used, capture.data.shape[-2:])
@@ -33,6 +36,27 @@ def calibrate(
         return phase_contrast.calibrate(capture, used, progress)
     if settings.scheduler:  # It is not needed until the tiles, but is best refused before this.
         require_cluster(settings.scheduler, device)
+    found, seen = _calibrate(capture, used, device, progress)
+    if used.cycle == 1:
+        return found
+    found = cycles.for_every_set(found, used, seen.setup)
+    if (pair := cycles.SetPair.of(capture, used, seen)) is None:
+        return found
+    with one_thread_each():
+        if (error := pair.error(found)) < procedure.CONVERGED:
+            return found
+    together = pair.as_one()
+    rival, seen = _calibrate(together, together.setup, device, progress)
+    rival = cycles.for_every_set(rival, used, seen.setup)
+    with one_thread_each():
+        return rival if pair.error(rival) < error else found
+
+
+def _calibrate(
+    capture: Capture[FpmSetup], used: FpmSetup, device: str, progress: Progress
+) -> tuple[Calibration[FpmSetup], CalibrationData]:
+    """From the first lit image, whose frames in the leading colour are returned too."""
+    setup = capture.setup
     with one_thread_each():
         found = [_first_lit_image(capture, used, c, device) for c in range(setup.channels)]
         colour_data, notes = [colour for colour, _ in found], [note for _, note in found]
@@ -48,21 +72,10 @@ def calibrate(
     progress("calibrating", setup.channels, setup.channels)
     colours.insert(middle, leading)
     fitted = joined(used, [own for own, _ in colours], leading[0])
-    if used.cycle > 1:
-        fitted = _with_exposures_of_every_set(fitted, used, first.setup)
     remarks = [note + own for note, (_, own) in zip(notes, colours, strict=True)]
     focus = ", ".join(f"{value:+z.0f}" for value in fitted.optics.defocus_um)
-    return Calibration(fitted, per_colour(setup, "calibration", remarks), f"Defocus: {focus} µm.")
-
-
-def _with_exposures_of_every_set(fitted: FpmSetup, stated: FpmSetup, seen: FpmSetup) -> FpmSetup:
-    """``fitted`` has the exposures of the set ``seen``. Their corrections hold for all sets."""
-    times = stated.frames.exposures_ms
-    if len(times) <= stated.frame_count:
-        return fitted
-    factors = np.divide(fitted.frames.exposures_ms, seen.frames.exposures_ms)
-    corrected = np.tile(factors, stated.cycle) * times
-    return fitted.replace(frames=fitted.frames.replace(exposures_ms=corrected.tolist()))
+    told = per_colour(setup, "calibration", remarks)
+    return Calibration(fitted, told, f"Defocus: {focus} µm."), first
 
 
 def _first_lit_image(
@@ -76,7 +89,9 @@ def _first_lit_image(
     for index in np.ndindex(capture.leading_shape):
         scan = (*index, channel) if used.colour_scans > 1 else index
         shown = used.of_set(int(numbers[index]))
-        colour = CalibrationData(shown, channel, resolve_device(device), data, scan, stored)
+        colour = CalibrationData(
+            shown, channel, resolve_device(device), data, scan, stored, used.cycle > 1
+        )
         if colour.blank is None:
             note = f"Calibrated from {place(axes, index)}, the first image that is not blank."
             return colour, Remarks((note,) * any(index))

@@ -15,8 +15,7 @@ from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window, pad_samples, samples_per_pixel
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.solvers.multiplexed import with_frame_levels
-from codedlight.fpm.solvers.screening import screened_tile
+from codedlight.fpm.solvers.opening import levelled_tile
 from codedlight.fpm.solvers.tile import Tile
 
 MAIN_SAMPLES = 128
@@ -50,6 +49,8 @@ class CalibrationData:
     data: Sliceable
     scan: tuple[int, ...]
     stored: list[int]
+    one_set: bool = False
+    """That of ``Tile``."""
     _windows: dict[Window, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -138,7 +139,7 @@ class CalibrationData:
         """A window's frames as ``setup`` would explain them."""
         pad = pad_samples(setup)
         grid = TileGrid(setup, window, self.frame_shape, self.device, pad, APERTURE_SLACK)
-        return with_frame_levels(screened_tile(grid, self.corrected(setup, window)))
+        return levelled_tile(grid, self.corrected(setup, window), self.one_set)
 
     def point_mm(self, window: Window) -> tuple[float, float]:
         return window.centre_mm(self.frame_shape, self.setup.optics.pixel_um)

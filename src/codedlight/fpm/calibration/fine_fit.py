@@ -53,14 +53,14 @@ def _fit_sequential(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
     return rigid, sequential.solve(tile, [loose], rigid)
 
 
-def _fit_multiplexed(tile: Tile, also: Free) -> tuple[Estimate, Estimate]:
+def _fit_multiplexed(tile: Tile, start: Estimate, also: Free) -> tuple[Estimate, Estimate]:
     """The same, with each LED's brightness in place of its position.
 
     The outer frames stay out. They are met by the prior, which would draw the LEDs inwards.
     """
     posing = replace(MULTIPLEXED_POSING, free=MULTIPLEXED_POSING.free | also, most_rounds=4)
     whole = replace(posing, free=posing.free | Free.PUPIL, most_rounds=1)
-    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole])
+    rigid = multiplexed.solve(tile, [*multiplexed.OPENING, posing, whole], start)
     loose = replace(MULTIPLEXED_POSING, evaluations=14, free=posing.free | Free.LED_GAINS)
     return rigid, multiplexed.solve(tile, [loose], rigid)
 
@@ -71,8 +71,12 @@ def fine_fit(data: CalibrationData, setup: FpmSetup, also: Free) -> FineFit:
     It does not see the patches of the first fold, by which its corrections will be judged.
     """
     setup = with_first_width(setup) if Free.WIDTH in also else setup
-    tile = with_patches_hidden(data.tile(setup, data.main))
-    rigid, freer = (_fit_multiplexed if data.multiplexed else _fit_sequential)(tile, also)
+    tile = with_patches_hidden(whole := data.tile(setup, data.main))
+    if data.multiplexed:
+        start = multiplexed.fit_bright_field(tile, whole if whole.one_set else None)
+        rigid, freer = _fit_multiplexed(tile, start, also)
+    else:
+        rigid, freer = _fit_sequential(tile, also)
     estimate = replace(rigid, na=freer.na, led_gains=freer.led_gains)
 
     # A tilt left in the phase is a shift of the array.

@@ -67,7 +67,7 @@ def with_own_exposures(data: CalibrationData, setup: FpmSetup) -> FpmSetup:
 
     A fit finds their ratios better than their common level, so the two are found in turn.
     """
-    for _ in range(MOST_ROUNDS):
+    for _ in range(0 if data.one_set else MOST_ROUNDS):
         if (fitted := _with_fitted_exposures(data, setup)) is setup:
             break
         setup = with_common_exposure(data, fitted)

@@ -134,7 +134,7 @@ def _examined_tile(
     tile = most_detailed_tile(setup, field, frame)
     window = tile.overlap(region) or region
     raw = frame[window.inside(field)] ** (setup.frames.power / 2)
-    saved = next(frames_under([tile], data, first, stored))
+    saved = next(frames_under([tile], data, [first], stored))[0]
     return ExaminedTile(region, tile, window, channel, saved, raw)
 
 

@@ -86,6 +86,8 @@ class TileDiagnostics:
     left_out_frames: Sequence[int] = ()
     shift_px: Sequence[float] = (0.0, 0.0)
     """(y, x), by which this colour was registered."""
+    followed: bool = False
+    """Whether its fit began from another time point's."""
 
     @property
     def defocus_um(self) -> float:
@@ -179,6 +181,19 @@ def blank_images(
         return Remarks()
     commonest = mode(np.where(unusable, "unusable", reasons[:, 0])[blank].tolist())
     return blank_remarks(blank.reshape(shape), axes, "frames", CAUSES[commonest])
+
+
+def sharing(tiles: list[list[TileDiagnostics]], blends: bool) -> Remarks:
+    """What the time points of a series took from each other. ``tiles`` has each tile's colours."""
+    followed = [colour.followed for tile in tiles for colour in tile]
+    if not any(followed):
+        return Remarks()
+    note = (
+        f"Followed the specimen through time: {sum(followed):,} of {len(followed):,} tiles began "
+        "from a neighbouring time point's, and the rest were solved alone."
+    )
+    note += " Time points on both sides inform each image where they agree with it." * blends
+    return Remarks((note,), {"followed_tiles": sum(followed)})
 
 
 def _doubt(tiles: list[TileDiagnostics]) -> str:

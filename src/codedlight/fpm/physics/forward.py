@@ -88,6 +88,11 @@ def spectrum_of(specimen: Tensor) -> Tensor:
     return torch.fft.fftshift(torch.fft.fft2(specimen, norm="forward"), dim=(-2, -1))  # type: ignore[no-any-return]
 
 
+def specimen_of(spectrum: Tensor) -> Tensor:
+    """The inverse of ``spectrum_of``."""
+    return torch.fft.ifft2(torch.fft.ifftshift(spectrum, dim=(-2, -1)), norm="forward")  # type: ignore[no-any-return]
+
+
 def resized(spectrum: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A centred spectrum, cropped or padded with zeros."""
     margins: list[int] = []

@@ -6,13 +6,15 @@ their own: rings, cut into bow ties. Where phase goes with absorption, opposite 
 detail, so each such frame shows one band of detail in one direction, with little confusion.
 The LEDs nearest the aperture's edge are added for the slow phase.
 
-The sets of a cycle are this same design, each with its cuts moved on by a share of one sector,
-its *turn*. So each stands alone, while LEDs that share a frame in one set lie apart in the next.
+Each set of a cycle has the half discs, the edge's LEDs, and every other bow tie of a design with
+twice the dark-field frames. So it stands alone. Its cuts are moved on by its *turn*, a share of the
+way from one of its frames to the next, so that the sets complete each other.
 
 Patterns are shaped (frames, leds). ``spots`` are the LEDs' directions x + iy, in units of the
 objective's aperture.
 """
 
+from itertools import chain
 from math import ceil, pi
 
 import numpy as np
@@ -32,6 +34,8 @@ the nearest to its edge, unless that is farther from it than the second."""
 EDGE_WEIGHT = 0.3
 """Of such an LED in a dark-field frame. Should it light the bright field after all, the frame is
 still dimmer than a single LED's."""
+NEAR_EDGE = 1.28
+"""In apertures. A cell turns light across the edge from dark-field LEDs as far out as this."""
 HALF_DISCS = 3
 """The fewest half discs that see phase in every direction."""
 BRIGHT_SHARE = 0.2
@@ -41,6 +45,9 @@ SPACING = (0.3, 0.22)
 Nearer ones add little and cost time."""
 FRAMES_A_RING = 4
 """So that a bow tie is about as wide as it is deep."""
+LEAST_CYCLE_FRAMES = 7
+"""A cycle has the rings of at least so many dark-field frames. The first is then narrow enough for
+one set to show the slow phase, which light from steeper LEDs in the same frames would hide."""
 LARGEST_NA = (2.6, 0.9)
 """In apertures: n dark-field frames cannot untangle LEDs beyond this offset and slope by √n."""
 SAME_RING = 0.05
@@ -93,26 +100,38 @@ def _bright_groups(spots: Array, leds: Array, frames: int, turn: float) -> list[
     return [leds[np.argsort(-(spots[leds] * back).real)[: len(leds) // 2]] for back in angles]
 
 
-def _dark_groups(spots: Array, leds: Array, frames: int, turn: float) -> list[Array]:
-    """Rings of equal priority from the inside out, each cut into bow ties."""
-    if not frames:
-        return []
+def _dark_rings(spots: Array, leds: Array, frames: int) -> list[tuple[Array, int]]:
+    """Rings of equal priority from the inside out, each with its number of frames."""
     near = int((abs(spots[leds]) < LARGEST_NA[0] + LARGEST_NA[1] * frames**0.5).sum())
     leds = _thinned(spots, leds[: max(near, frames)], 4 * frames)
-    groups: list[Array] = []
+    rings, left = [], frames
     for share in map(len, np.array_split(range(frames), ceil(frames / FRAMES_A_RING))):
         priorities = np.cumsum(abs(spots[leds]).clip(min=1) ** -RING_POWER)
-        left = frames - len(groups)
         taken = np.searchsorted(priorities, priorities[-1] * share / left - 1e-9) + 1
         taken = (abs(spots[leds]) < abs(spots[leds[taken - 1]]) + SAME_RING).sum()
         taken = np.clip(taken, share, len(leds) - (left - share))
-        groups += _sectors(spots, leds[:taken], share, pi, turn)
-        leds = leds[taken:]
-    return groups
+        rings.append((leds[:taken], share))
+        leds, left = leds[taken:], left - share
+    return rings
 
 
-def ring_patterns(setup: FpmSetup, count: int, turn: float = 0.0) -> Array:
-    """Patterns (frames, leds), bright-field first and then outwards."""
+def _dark_groups(spots: Array, leds: Array, frames: int, turn: float | None) -> list[Array]:
+    """The rings, cut into bow ties. One set of a cycle lights every other one, if LEDs suffice."""
+    if not frames:
+        return []
+    in_all = max(2 * frames, LEAST_CYCLE_FRAMES)
+    if turn is not None and len(leds) >= in_all:
+        shares = map(len, np.split(np.arange(frames), range(2, frames, 2)))
+        pairs = zip(_dark_rings(spots, leds, in_all), shares, strict=False)
+        cuts = [_sectors(spots, ring, 2 * share, pi, 2 * turn)[::2] for (ring, _), share in pairs]
+        if all(map(len, groups := list(chain(*cuts)))):
+            return groups
+    rings = _dark_rings(spots, leds, frames)
+    return list(chain(*(_sectors(spots, ring, share, pi, turn or 0) for ring, share in rings)))
+
+
+def ring_patterns(setup: FpmSetup, count: int, turn: float | None = None) -> Array:
+    """Patterns (frames, leds), bright-field first and then outwards. A cycle's have a ``turn``."""
     check_count(setup, count)
     spots = directions(setup)
     order = np.lexsort(((np.angle(spots) + 1e-3) % pi, abs(spots).round(2)))
@@ -122,12 +141,29 @@ def ring_patterns(setup: FpmSetup, count: int, turn: float = 0.0) -> Array:
         bright, dark = order[radii < 1], order[radii >= 1]
     wanted = max(HALF_DISCS, round(BRIGHT_SHARE * count), count - len(dark))
     frames = min(wanted, len(bright))
-    groups = _bright_groups(spots, bright, frames, turn)
+    groups = _bright_groups(spots, bright, frames, turn or 0)
     groups += _dark_groups(spots, dark, count - frames, turn)
     patterns = np.zeros((count, len(spots)))
     for row, group in zip(patterns, groups, strict=True):
         row[group] = 1
-    return _with_edge_leds(spots, patterns, frames, turn)
+    patterns = _with_edge_leds(spots, patterns, frames, turn or 0)
+    return patterns if turn is None else _one_sided(spots, patterns, frames)
+
+
+def _one_sided(spots: Array, patterns: Array, bright_frames: int) -> Array:
+    """Light dark-field LEDs near the edge only beside those on it.
+
+    Light from the far side would hide which way a cell slopes, which few frames cannot spare.
+    """
+    dark = patterns[bright_frames:]
+    facings = np.sign(dark * (abs(spots) < EDGE_BAND[1])) @ spots
+    near = np.flatnonzero((abs(spots) > EDGE_BAND[1]) & (abs(spots) < NEAR_EDGE))
+    if not (abs(facings) > 0.5).any():
+        return patterns
+    apart = np.where(abs(facings[:, None]) > 0.5, abs(np.angle(facings[:, None] / spots[near])), pi)
+    changed = dark.copy()
+    changed[:, near] = (apart == apart.min(axis=0)) & (apart < pi / 4)
+    return np.vstack([patterns[:bright_frames], changed]) if changed.any(axis=1).all() else patterns
 
 
 def _with_edge_leds(spots: Array, patterns: Array, bright_frames: int, turn: float) -> Array:

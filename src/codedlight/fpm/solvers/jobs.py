@@ -18,7 +18,8 @@ from codedlight import __version__
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.solvers.tile_solver import SolvedTile, TileSolver
+from codedlight.fpm.solvers.series import RunSolver
+from codedlight.fpm.solvers.tile_solver import SolvedTile
 from codedlight.run.cluster import on_cluster
 from codedlight.run.threads import on_threads
 
@@ -29,20 +30,24 @@ READ_BYTES = 2**27
 
 
 def frames_under(
-    windows: list[Window], data: Sliceable, index: tuple[int, ...], stored: list[int]
+    windows: list[Window], data: Sliceable, indices: list[tuple[int, ...]], stored: list[int]
 ) -> Iterator[Array]:
-    """For each window, the ``stored`` frames of the image at ``index``."""
+    """For each window, the ``stored`` frames of the images at ``indices``, along a first axis."""
     picks = slice(len(stored)) if stored == list(range(len(stored))) else stored
-    tile_bytes = prod((*data.shape[len(index) : -2], *windows[0].shape)) * data.dtype.itemsize
-    together = max(1, READ_BYTES // tile_bytes)
+    values = prod((len(indices), *data.shape[len(indices[0]) : -2], *windows[0].shape))
+    together = max(1, READ_BYTES // (values * data.dtype.itemsize))
     for _, group in groupby(windows, lambda window: window.top):
         row = list(group)
         for part in (row[at : at + together] for at in range(0, len(row), together)):
             first = part[0]
             span = Window(first.top, first.left, first.height, part[-1].columns.stop - first.left)
-            block = np.asarray(data[(*index, ..., span.rows, span.columns)])[..., picks, :, :]
+            blocks = [
+                np.asarray(data[(*index, ..., span.rows, span.columns)])[..., picks, :, :]
+                for index in indices
+            ]
             for window in part:
-                yield np.ascontiguousarray(block[(..., *window.inside(span))])
+                inside = (..., *window.inside(span))
+                yield np.ascontiguousarray([block[inside] for block in blocks])
 
 
 class TileStore:
@@ -90,42 +95,42 @@ class TileStore:
             self._held.pop(key, None)
 
 
-def solved_tiles(
-    solver: TileSolver,
+def solved_runs(
+    solver: RunSolver,
     model_digest: bytes,
-    tiles: Iterable[tuple[int, Window, Array]],
+    runs: Iterable[tuple[list[int], Window, Array]],
     store: TileStore,
     scheduler: str | None,
-) -> Generator[tuple[str, bool], None, None]:
-    """Each tile's key in ``store``, in order, and whether it was there already.
+) -> Generator[tuple[list[str], bool], None, None]:
+    """For each job of a ``RunSolver``, its tiles' keys in ``store`` and whether all were there.
 
-    A key covers all that its tile depends on: the frames, the solver and its model.
+    A key covers all that its tile depends on: its whole run's frames, the solver and its model.
     """
     job = __version__.encode() + model_digest + _fingerprint(solver) if store.folder else b""
-    keys: deque[str] = deque()
+    waiting: deque[list[str]] = deque()
 
-    def jobs() -> Iterator[tuple[int, Window, Array | None]]:
-        for number, (shown, window, saved) in enumerate(tiles):
-            digest = sha256(job + repr((number, window, saved.dtype)).encode())
+    def jobs() -> Iterator[tuple[list[int], Window, Array | None]]:
+        for number, (sets, window, saved) in enumerate(runs):
+            digest = sha256(job + repr((number, sets, window, saved.dtype)).encode())
             digest.update(saved.data if store.folder else b"")
-            keys.append(digest.hexdigest()[:24])
-            yield shown, window, None if store.has(keys[-1]) else saved
+            waiting.append([f"{digest.hexdigest()[:24]}-{at}" for at in range(len(sets))])
+            yield sets, window, None if all(map(store.has, waiting[-1])) else saved
 
-    task = partial(_unless_done, solver)
+    task, device = partial(_unless_done, solver), solver.solver.device
     if scheduler:
-        results = on_cluster(task, jobs(), scheduler, solver.device)
+        results = on_cluster(task, jobs(), scheduler, device)
     else:
-        results = on_threads(task, jobs(), solver.device)
+        results = on_threads(task, jobs(), device)
     with closing(results):
-        for result in results:
-            key = keys.popleft()
-            if result is not None:
-                store.put(key, result)
-            yield key, result is None
+        for tiles in results:
+            keys = waiting.popleft()
+            for key, tile in zip(keys, tiles, strict=False):
+                store.put(key, tile)
+            yield keys, not tiles
 
 
-def _fingerprint(solver: TileSolver) -> bytes:
-    setup = solver.setup
+def _fingerprint(solver: RunSolver) -> bytes:
+    setup = solver.solver.setup
     tables = [table for table in (setup.leds, setup.frames, setup.patterns) if table]
     arrays = [v for table in tables for v in vars(table).values() if isinstance(v, np.ndarray)]
     stated = repr(solver) + setup.model_dump_json()
@@ -133,6 +138,6 @@ def _fingerprint(solver: TileSolver) -> bytes:
 
 
 def _unless_done(
-    solver: TileSolver, shown: int, window: Window, saved: Array | None
-) -> SolvedTile | None:
-    return None if saved is None else solver.sets[shown](window, saved)
+    solver: RunSolver, sets: list[int], window: Window, saved: Array | None
+) -> list[SolvedTile]:
+    return [] if saved is None else solver(sets, window, saved)

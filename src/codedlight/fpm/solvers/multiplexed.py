@@ -22,6 +22,7 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d
 
+from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.instrument import Free
@@ -71,6 +72,11 @@ CLOSING: dict[Quality, list[Stage]] = {
     "best": [_SLOW, _ALL, _LAST, _LAST],
 }
 """Low angles come first, and total variation grows as the frames bring in finer detail."""
+FOLLOWING: dict[Quality, list[Stage]] = {
+    "fast": [replace(_LAST, evaluations=12, free=_USUAL, tv_weight=1.2)],
+    "best": [replace(_LAST, evaluations=20, tv_weight=1.2)],
+}
+"""From the time point before. Total variation is weaker, as it acts again at each one."""
 
 
 def with_frame_levels(tile: Tile) -> Tile:
@@ -105,6 +111,11 @@ def with_frame_levels(tile: Tile) -> Tile:
     return replace(tile, amplitudes=amplitudes, mean_intensities=signals, initial=initial)
 
 
+def frame_variances(tile: Tile) -> Array:
+    """(frames,): σ_f²."""
+    return np.asarray(tile.noises**2 + (MODEL_ERROR * tile.contrasts) ** 2 + LEAST_NOISE**2)
+
+
 def run_stage(
     tile: Tile, estimate: Estimate, stage: Stage, regularisers: Sequence[RegulariserFactory]
 ) -> Estimate:
@@ -112,22 +123,28 @@ def run_stage(
     off_axis = tile.grid.modes.mean_na(estimate.na) / estimate.aperture
     near = tile.usable & ((tile.grid.direct_light(estimate) > 0) | (off_axis < stage.na_limit))
     frames = np.flatnonzero(near if near.any() else tile.usable)
-    variances = tile.noises**2 + (MODEL_ERROR * tile.contrasts) ** 2 + LEAST_NOISE**2
-    return refine(tile, replace(estimate, variances=variances), frames, stage, regularisers)
+    estimate = replace(estimate, variances=frame_variances(tile))
+    return refine(tile, estimate, frames, stage, regularisers)
 
 
 def solve(
-    tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None, edges: float | None = None
+    tile: Tile,
+    plan: Sequence[Stage],
+    estimate: Estimate | None = None,
+    edges: float | None = None,
+    like: Estimate | None = None,
 ) -> Estimate:
     """Run the plan on a tile ``with_frame_levels``, by default from ``fit_bright_field``.
 
-    ``edges`` is e, which by default the starting estimate decides.
+    ``edges`` is e, which by default the starting estimate decides, as it does the priors'
+    weights. An estimate ``like`` it may do so in its place.
     """
     estimate = estimate or fit_bright_field(tile)
-    least = mean_gradient(estimate.spectrum)
-    power = texture_power(estimate.spectrum, estimate.aperture * tile.grid.px_per_na)
+    spectrum = (like or estimate).spectrum
+    least = mean_gradient(spectrum)
+    power = texture_power(spectrum, estimate.aperture * tile.grid.px_per_na)
     if edges is None:
-        edges = float(np.interp(gradient_density(estimate.spectrum), EDGES_TO_TEXTURE, (1, 0)))
+        edges = float(np.interp(gradient_density(spectrum), EDGES_TO_TEXTURE, (1, 0)))
     for stage in plan if tile.usable.any() else ():
         priors: list[RegulariserFactory] = []
         if edges > 0:
@@ -139,7 +156,10 @@ def solve(
     return estimate
 
 
-def fit_bright_field(tile: Tile) -> Estimate:
-    """The pupil stays fixed, since three frames cannot tell defocus from phase."""
-    start = with_refraction(tile, tile.initial)
+def fit_bright_field(tile: Tile, whole: Tile | None = None) -> Estimate:
+    """The pupil stays fixed, since three frames cannot tell defocus from phase.
+
+    ``whole`` has no patches hidden. It lends only the guess at the slow phase, which has no detail.
+    """
+    start = with_refraction(whole or tile, tile.initial)
     return solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], start, edges=1)

@@ -31,9 +31,13 @@ class Opened(NamedTuple):
     prediction: Prediction
 
 
-def opened(grid: TileGrid, corrected: CorrectedFrames, held_out: Sequence[int]) -> Opened:
-    """From the instrument as the grid's setup states it."""
-    tile = with_frame_levels(screened_tile(grid, corrected))
+def levelled_tile(grid: TileGrid, corrected: CorrectedFrames, one_set: bool) -> Tile:
+    """The frames as ptychography takes them. ``one_set`` is that of ``Tile``."""
+    return replace(with_frame_levels(screened_tile(grid, corrected)), one_set=one_set)
+
+
+def opened(tile: Tile, held_out: Sequence[int]) -> Opened:
+    """From the instrument as the tile's setup states it."""
     return Opened(tile, *ptychography.put_to_test(tile.without(held_out)))
 
 
@@ -45,7 +49,8 @@ def reconsidered(best: Opened, corrected: CorrectedFrames, held_out: Sequence[in
         defocus_um = likeliest_focus_um(best.tile)
         if abs(defocus_um - best.estimate.pupil_terms[0]) > BRIDGED * optics.depth_of_field_um:
             setup = grid.setup.replace(optics=optics.replace(defocus_um=defocus_um))
-            again = opened(replace(grid, setup=setup, pad=pad_samples(setup)), corrected, held_out)
+            refocused = replace(grid, setup=setup, pad=pad_samples(setup))
+            again = opened(levelled_tile(refocused, corrected, best.tile.one_set), held_out)
             best = again if again.prediction.beats(best.prediction) else best
     defocused = abs(best.estimate.pupil_terms[0]) > IN_FOCUS * optics.depth_of_field_um
     if defocused and best.prediction.error > RESTART_ABOVE and not grid.modes.multiplexed:

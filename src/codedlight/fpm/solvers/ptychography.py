@@ -40,7 +40,9 @@ def put_to_test(tile: Tile, plan: Sequence[Stage] | None = None) -> tuple[Estima
         fit = run(hidden, plan or solver.OPENING, start)
         return fit, predict_hidden(tile, fit)
 
-    if tile.grid.modes.multiplexed and tile.usable.any() and not plan:
+    if tile.grid.modes.multiplexed and tile.usable.any() and tile.one_set:
+        estimate, prediction = tested(multiplexed.fit_bright_field(hidden, tile))
+    elif tile.grid.modes.multiplexed and tile.usable.any() and not plan:
         estimate, prediction = best_exposed(hidden, multiplexed.fit_bright_field(hidden), tested)
     else:
         estimate, prediction = tested(None)

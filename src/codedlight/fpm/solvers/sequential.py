@@ -62,6 +62,11 @@ CLOSING: dict[Quality, list[Stage]] = {
     "best": [replace(_SLOW, settled_rad=0.02), Stage(6, _LOW, reweight=True), _LAST, _LAST],
 }
 """From the bright field outwards, so that each frame meets a spectrum that it partly overlaps."""
+FOLLOWING: dict[Quality, list[Stage]] = {
+    "fast": [replace(_SLOW, evaluations=8, free=_LOW, most_rounds=1), Stage(3, wiener=True)],
+    "best": [_LAST],
+}
+"""From the time point before."""
 
 
 def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:

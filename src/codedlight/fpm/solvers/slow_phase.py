@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from codedlight.fpm.physics.forward import phasor, radial_frequency, resized
+from codedlight.fpm.physics.forward import phasor, radial_frequency, resized, specimen_of
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.hessian import Hessian
@@ -119,7 +119,7 @@ def unwrapped(grid: TileGrid, estimate: Estimate) -> Unwrapped:
     specimen = fast_fft2(estimate.spectrum, inverse=True).mul_(phasor(-known))
     spectrum = resized(fast_fft2(specimen, inverse=False), basis.coarse_shape) / specimen.numel()
     spectrum *= _blur(radial_frequency(spectrum.shape, grid.pupil_radii_px, grid.device))
-    field = torch.fft.ifft2(torch.fft.ifftshift(spectrum), norm="forward")
+    field = specimen_of(spectrum)
     light = field.abs().square()
     rest = field.angle() * light / (light + OPAQUE**2)
     phase = basis.image(ripples * _blur(basis.frequencies), basis.coarse_shape) + rest

@@ -62,6 +62,9 @@ class Tile:
     """One count of the camera, over s."""
     fold: int = 0
     """Which of the ways to hide parts of the frames ``prediction`` takes."""
+    one_set: bool = False
+    """Whether the frames are one set of a cycle. So few cannot tell their own exposures, and they
+    cannot spare a patch for the first guess at the slow phase."""
 
     @property
     def usable(self) -> Array:

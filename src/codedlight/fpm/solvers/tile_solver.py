@@ -45,6 +45,8 @@ class Fit(NamedTuple):
     diagnostics: TileDiagnostics
     half_widths: Tensor | None
     """(2, y, x): a model's 90% intervals of amplitude and phase, over the padded tile."""
+    opening: Estimate | None = None
+    """The fit that was put to the test, if ptychography made one."""
 
 
 class SolvedTile(NamedTuple):
@@ -71,16 +73,23 @@ class TileSolver:
     learned: "tuple[LearnedSolver, ...]" = field(default=(), repr=False)
     """With a model, its solver for each colour."""
     intervals: bool = False
+    one_set: bool = False
+    """That of ``Tile``."""
 
     @cached_property
     def sets(self) -> "tuple[TileSolver, ...]":
         """The solver for each set of a cycle. Only those can solve."""
-        return tuple(replace(self, setup=own) for own in self.setup.sets)
+        return tuple(
+            replace(self, setup=own, one_set=self.setup.cycle > 1) for own in self.setup.sets
+        )
 
     @torch.inference_mode()
     def __call__(self, window: Window, saved: Array) -> SolvedTile:
         """``saved`` is (frames, y, x) under ``window``, after an axis for colour if it has one."""
-        fits = [self.fit(window, saved, channel) for channel in range(self.setup.channels)]
+        return self.rendered([self.fit(window, saved, c) for c in range(self.setup.channels)])
+
+    def rendered(self, fits: Sequence[Fit]) -> SolvedTile:
+        """The images of each colour's fit, registered to each other."""
         lit = [channel for channel, fit in enumerate(fits) if not fit.diagnostics.blank]
         shifts = np.zeros((len(fits), 2))
         shifts[lit] = registration_px([(fits[c].tile.grid, fits[c].estimate) for c in lit])
@@ -134,6 +143,30 @@ class TileSolver:
         blank = blank if fit.tile.usable.any() else "unusable"
         return fit._replace(diagnostics=replace(fit.diagnostics, blank=blank))
 
+    def unsolved(self, window: Window, saved: Array, channel: int, like: TileGrid) -> Fit | None:
+        """One colour's frames on the grid of an earlier fit, or None if any are blank or dead."""
+        saved = saved[channel] if saved.ndim == 4 else saved
+        if not self._redundant or why_blank(self.setup, saved, window, channel):
+            return None
+        corrected = correct_frames(self.setup, saved, window, channel)
+        setup = self.setup.channel(channel).replace(optics=like.setup.optics)
+        tile = opening.levelled_tile(replace(like, setup=setup), corrected, self.one_set)
+        found = _diagnostics(tile, tile.initial, corrected)
+        return Fit(tile, tile.initial, found, None) if tile.usable.any() else None
+
+    def restored(self, channel: int, fit: Fit) -> Fit:
+        """A fit by physics alone, with what a model makes of it if there is one."""
+        if not self.learned or fit.opening is None:
+            return fit
+        estimate, half_widths, novelty = self.learned[channel](fit.tile, fit.estimate)
+        slow = compare_halves(fit.tile, estimate) if self.intervals else None
+        if slow is not None and half_widths is not None:
+            half_widths = slow.widened(half_widths)
+        found = replace(fit.diagnostics, novelty=novelty)
+        if self._redundant:
+            found = replace(found, **goodness_of_fit(fit.tile, estimate)._asdict())
+        return Fit(fit.tile, estimate, found, half_widths)
+
     @cached_property
     def _longest_period_px(self) -> float | None:
         """Of the phase that the LEDs show, in output pixels, or None if they show all."""
@@ -172,7 +205,8 @@ class TileSolver:
         channel: int,
         held_out: Sequence[int],
     ) -> Fit:
-        opened = opening.opened(self._grid(setup, window), corrected, held_out)
+        whole = opening.levelled_tile(self._grid(setup, window), corrected, self.one_set)
+        opened = opening.opened(whole, held_out)
         if self.quality == "best":
             opened = opening.reconsidered(opened, corrected, held_out)
         whole, estimate, prediction = opened
@@ -203,7 +237,7 @@ class TileSolver:
         if hasty and found.fault == "fit" and found.is_judged(FAINT):  # Is the haste to blame?
             estimate = ptychography.finished(tile, estimate, "best")
             found = replace(found, **goodness_of_fit(tile, estimate)._asdict())
-        return Fit(whole, estimate, found, half_widths)
+        return Fit(whole, estimate, found, half_widths, opened.estimate)
 
 
 def _with_plane_waves(setup: FpmSetup) -> FpmSetup:
