@@ -43,4 +43,5 @@ class FpmLiveSolver:
 
 @torch.inference_mode()
 def _next(solver: RunSolver, number: int, tracks: list[Track], saved: Array) -> SolvedTile:
-    return solver.solved(number, [track.step(number, saved[0]).fit for track in tracks])
+    fits = [track.step(number, saved[0]).fit for track in tracks]
+    return solver.solved(number, [fit._replace(in_movie=True) for fit in fits])

@@ -35,6 +35,8 @@ sides, where things drift in unforeseen."""
 NOISE_ALLOWANCE, STRUCTURE_ALLOWANCE = 4.0, 0.2
 """A place has changed if its residual's power is over so many times the typical one's, plus this
 share of the power of its structure."""
+MOST_CHANGE = 3.0
+"""Beyond so many times that, something happened that a fit should not be led into."""
 QUIET_SHARE = 0.3
 """The typical residual is the largest in this share of the places, those where it is least."""
 
@@ -85,7 +87,7 @@ class Start(NamedTuple):
     estimate: Estimate
     flow: Tensor
     change: float
-    """The residual's power over what is allowed, where that is largest. Above 1 it is no start."""
+    """The residual's power over what is allowed, where that is largest."""
     error: float
     """The share of all the frames' structure that it fails to predict, beyond the noise."""
 
@@ -130,8 +132,10 @@ def start_from(past: Past, number: int, tile: Tile) -> Start:
 
 
 def finished(tile: Tile, start: Start, past: Past, quality: Quality) -> Estimate:
-    """The fit to this time point's frames."""
+    """The fit to this time point's frames. After a change, the slow phase settles first."""
+    solver = multiplexed if tile.grid.modes.multiplexed else sequential
+    plan = [solver.CLOSING[quality][0]] * (start.change > 1) + solver.FOLLOWING[quality]
+    estimate = replace(start.estimate, settled=False)
     if tile.grid.modes.multiplexed:
-        plan = multiplexed.FOLLOWING[quality]
-        return multiplexed.solve(tile, plan, start.estimate, like=past.opening)
-    return sequential.solve(tile, sequential.FOLLOWING[quality], start.estimate)
+        return multiplexed.solve(tile, plan, estimate, like=past.opening)
+    return sequential.solve(tile, plan, estimate)

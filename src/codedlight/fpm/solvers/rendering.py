@@ -27,6 +27,11 @@ BACKGROUND_SAMPLES = 48
 """The background's shape is fitted on a grid this coarse."""
 OUTLIER_RAD = (1.0, 0.5, 0.3, 0.2, 0.2)
 """Each round of that fit counts phases further than this from it as specimen."""
+GLASS_RAD = (0.15, 0.1, 0.07, 0.05, 0.04, 0.04)
+"""Further rounds find the bare glass alone, whose level does not sink as cells cover more."""
+GLASS_SHARES = (0.1, 0.25)
+"""They count for nothing with the first share of the tile at that level, and in full from the
+second. A specimen that covers everything has no such level."""
 SNAP_RAD = 0.2
 """A curvature within this much, at the tile's edge, of a plane or a bare LED's is taken as that."""
 
@@ -74,7 +79,9 @@ def _offsets_um(grid: TileGrid, shape: tuple[int, int]) -> tuple[Array, Array]:
     return y, x
 
 
-def illumination_phase(grid: TileGrid, estimate: Estimate) -> IlluminationPhase:
+def illumination_phase(
+    grid: TileGrid, estimate: Estimate, to_glass: bool = False
+) -> IlluminationPhase:
     """The part of the fitted phase that is the illumination's, and not the specimen's.
 
     The frames give only the sum of the two. Our heuristic takes the background to be flat, as far
@@ -93,10 +100,13 @@ def illumination_phase(grid: TileGrid, estimate: Estimate) -> IlluminationPhase:
     fit = np.array([0.0, *slopes, 0.0])
     fit[0] = np.angle(np.vdot(np.exp(1j * design @ fit), field.ravel()))
 
-    def refit(free: int) -> None:
-        for outlier_rad in OUTLIER_RAD:
-            residual = np.angle(field.ravel() * np.exp(-1j * design @ fit))
-            weights = abs(field.ravel()) ** 2 / (1 + (residual / outlier_rad) ** 2)
+    def left_over() -> Array:
+        return np.angle(field.ravel() * np.exp(-1j * design @ fit))
+
+    def refit(free: int, rounds: Sequence[float] = OUTLIER_RAD, power: int = 1) -> None:
+        for outlier_rad in rounds:
+            residual = left_over()
+            weights = abs(field.ravel()) ** 2 / (1 + (residual / outlier_rad) ** 2) ** power
             weighted = design[:, :free].T * weights
             fit[:free] += np.linalg.lstsq(weighted @ design[:, :free], weighted @ residual)[0]
 
@@ -111,6 +121,11 @@ def illumination_phase(grid: TileGrid, estimate: Estimate) -> IlluminationPhase:
     fit[0] += (found - curvature) * spherical.mean()
     fit[3] = curvature - estimate.wavefront_curvature
     refit(3)
+    if to_glass:
+        broad = fit.copy()
+        refit(3, GLASS_RAD, power=2)
+        share = np.mean(abs(left_over()) < GLASS_RAD[-1])
+        fit = broad + np.interp(share, GLASS_SHARES, (0, 1)) * (fit - broad)
     return IlluminationPhase(fit[0], fit[1:3], np.float64(curvature))
 
 
@@ -151,11 +166,20 @@ def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:
     return _interpolated(tile.grid, phase[None], zoom)[0].half().cpu().numpy()
 
 
-def render(tile: Tile, estimate: Estimate, zoom: int, shift_px: Sequence[float] = (0, 0)) -> Array:
-    """o over the window, ``zoom`` times finer than the camera, moved by ``shift_px``."""
+def render(
+    tile: Tile,
+    estimate: Estimate,
+    zoom: int,
+    shift_px: Sequence[float] = (0, 0),
+    to_glass: bool = False,
+) -> Array:
+    """o over the window, ``zoom`` times finer than the camera, moved by ``shift_px``.
+
+    With ``to_glass`` the phase's zero is sought more narrowly, as a time-lapse needs.
+    """
     grid = tile.grid
     shape = (grid.window.height * zoom, grid.window.width * zoom)
-    offset, slopes, curvature = illumination_phase(grid, estimate)
+    offset, slopes, curvature = illumination_phase(grid, estimate, to_glass)
     spherical = curvature * wavefront_rad_per_um2(grid.setup)
     step_um = grid.setup.optics.pixel_um / zoom
     offsets = [a - s * step_um for a, s in zip(_offsets_um(grid, shape), shift_px, strict=True)]

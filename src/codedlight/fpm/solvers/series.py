@@ -24,6 +24,8 @@ from codedlight.fpm.solvers.blending import blended
 from codedlight.fpm.solvers.following import Past
 from codedlight.fpm.solvers.tile_solver import Fit, SolvedTile, TileSolver
 
+ANOTHER_FIELD = 0.5
+"""With a larger ``Start.error``, two time points have nothing to tell each other."""
 WORSE_FIT, LEAST_UNEXPLAINED = 3.0, 0.02
 """A time point that followed is solved alone after all if it leaves so many times as much of its
 frames unexplained as its leader did, and over this share more."""
@@ -72,9 +74,11 @@ class Track:
         if (unsolved := solver.unsolved(self.window, saved, self.channel, past.grid)) is None:
             return None, None
         tile, start = unsolved.tile, following.start_from(past, number, unsolved.tile)
-        if not start.change < 1 or list(unsolved.diagnostics.left_out_frames) != list(
-            tested.left_out_frames
-        ):
+        if not start.error < ANOTHER_FIELD:
+            return None, None
+        if not start.change < following.MOST_CHANGE or list(
+            unsolved.diagnostics.left_out_frames
+        ) != list(tested.left_out_frames):
             return None, start.flow
         estimate = following.finished(tile, start, past, solver.quality)
         found = replace(
@@ -134,10 +138,10 @@ class Track:
         return Step(fit or second, flow), leads
 
 
-def _blended(steps: Iterable[Step]) -> Iterator[Fit]:
-    """Each fit with what its two neighbours add. Only three are held at a time."""
-    later: Iterator[Step | None] = iter(steps)
-    before, now = None, next(later)
+def _with_neighbours(steps: Iterable[Step], blends: bool) -> Iterator[Fit]:
+    """Each fit, with what its two neighbours add if it ``blends``. Only three are held at once."""
+    later = iter(steps)
+    before, now = None, next(later, None)
     while now is not None:
         after, fit = next(later, None), now.fit
         sides = [] if before is None or now.flow is None else [(before.fit, now.flow)]
@@ -146,9 +150,10 @@ def _blended(steps: Iterable[Step]) -> Iterator[Fit]:
         near = [
             motion.moved(fit.tile.grid, side.estimate, flow)
             for side, flow in sides
-            if _is_sound(side.diagnostics) and _is_sound(fit.diagnostics)
+            if blends and _is_sound(side.diagnostics) and _is_sound(fit.diagnostics)
         ]
-        yield fit._replace(estimate=blended(fit.tile.grid, fit.estimate, near)) if near else fit
+        estimate = blended(fit.tile.grid, fit.estimate, near) if near else fit.estimate
+        yield fit._replace(estimate=estimate, in_movie=bool(sides))
         before, now = now, after
 
 
@@ -175,5 +180,5 @@ class RunSolver:
         if len(numbers) == 1:
             return [self.solver.sets[numbers[0]](window, saved[0])]
         colours = [track.steps(numbers, saved, self.blends) for track in self.tracks(window)]
-        fits = [_blended(own) if self.blends else (step.fit for step in own) for own in colours]
+        fits = [_with_neighbours(own, self.blends) for own in colours]
         return [self.solved(number, each) for number, *each in zip(numbers, *fits, strict=True)]

@@ -47,6 +47,8 @@ class Fit(NamedTuple):
     """(2, y, x): a model's 90% intervals of amplitude and phase, over the padded tile."""
     opening: Estimate | None = None
     """The fit that was put to the test, if ptychography made one."""
+    in_movie: bool = False
+    """Whether a neighbouring time point shows the same field."""
 
 
 class SolvedTile(NamedTuple):
@@ -95,7 +97,8 @@ class TileSolver:
         shifts[lit] = registration_px([(fits[c].tile.grid, fits[c].estimate) for c in lit])
         images, intervals, diagnostics = [], [], []
         for fit, shift in zip(fits, shifts, strict=True):
-            images.append(render(fit.tile, fit.estimate, self.zoom, (shift * self.zoom).tolist()))
+            shift_px = (shift * self.zoom).tolist()
+            images.append(render(fit.tile, fit.estimate, self.zoom, shift_px, fit.in_movie))
             diagnostics.append(replace(fit.diagnostics, shift_px=shift.tolist()))
             if self.intervals:  # A model that had no usable frames leaves them at zero.
                 intervals.append(
@@ -165,7 +168,7 @@ class TileSolver:
         found = replace(fit.diagnostics, novelty=novelty)
         if self._redundant:
             found = replace(found, **goodness_of_fit(fit.tile, estimate)._asdict())
-        return Fit(fit.tile, estimate, found, half_widths)
+        return fit._replace(estimate=estimate, diagnostics=found, half_widths=half_widths)
 
     @cached_property
     def _longest_period_px(self) -> float | None:
