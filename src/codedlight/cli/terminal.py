@@ -22,6 +22,10 @@ CaptureArgument = Annotated[
 SetupArgument = Annotated[
     Path, typer.Argument(metavar="SETUP", help="A setup.toml, or the folder that holds it.")
 ]
+ResultArgument = Annotated[
+    Path, typer.Argument(metavar="RESULT", help="An .ome.tif or .ome.zarr from reconstruct.")
+]
+OutResult = Annotated[Path, typer.Option("--out", "-o", help="An .ome.tif or .ome.zarr to write.")]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Folder to write.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what codedlight wrote there before.")

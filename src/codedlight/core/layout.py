@@ -87,7 +87,7 @@ class Layout:
             or [f"channel {number}" for number in range(count)]
         )
         if not self.is_complex:
-            return list(colours) if "c" in self.axes else ["intensity"]
+            return list(colours) if "c" in self.axes or self.labels else ["intensity"]
         parts = ("amplitude", "phase")
         return [f"{part} {name}" if count > 1 else part for name in colours for part in parts]
 

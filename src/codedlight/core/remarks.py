@@ -1,7 +1,7 @@
 """What a solver has to say about its image."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -43,6 +43,13 @@ class Remarks:
         runs = self.details.get(FRAME_VERDICTS, [[self.verdict, int(np.prod(shape))]])
         verdicts, lengths = zip(*runs, strict=True)
         return np.repeat(np.array(verdicts, "U9"), lengths).reshape(shape)
+
+    def for_frames(self, verdicts: Array) -> "Remarks":
+        """The same remarks on a series of another shape, whose images have these verdicts."""
+        details = {key: value for key, value in self.details.items() if key != FRAME_VERDICTS}
+        return replace(
+            self, details=details | ({FRAME_VERDICTS: _runs(verdicts)} if verdicts.size > 1 else {})
+        )
 
     def record(self) -> dict[str, Any]:
         """Plain values for a result's provenance."""
@@ -96,6 +103,13 @@ def _places(axes: Sequence[str], indices: Array) -> str:
     return f"{places}{more}, counted from 1"
 
 
+def _runs(verdicts: Array) -> list[list[Any]]:
+    flat = verdicts.ravel()
+    starts = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]
+    runs = zip(flat[starts].tolist(), np.diff(starts, append=len(flat)).tolist(), strict=True)
+    return list(map(list, runs))
+
+
 def with_frame_verdicts(whole: Remarks, verdicts: Array, axes: Sequence[str]) -> Remarks:
     """``whole`` with the verdict on each image of its series, stored as runs of (verdict, length).
 
@@ -104,9 +118,7 @@ def with_frame_verdicts(whole: Remarks, verdicts: Array, axes: Sequence[str]) ->
     flat, doubted = verdicts.ravel(), np.argwhere(verdicts == "doubtful")
     if len(flat) < 2:
         return whole
-    starts = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]
-    runs = zip(flat[starts].tolist(), np.diff(starts, append=len(flat)).tolist(), strict=True)
-    whole += Remarks(details={FRAME_VERDICTS: list(map(list, runs))})
+    whole = whole.for_frames(verdicts)
     if not len(doubted) or (len(doubted) == len(flat) and whole.doubts):
         return whole
     line = f"In doubt: {len(doubted):,} of {len(flat):,} images ({_places(axes, doubted)})."

@@ -1,5 +1,7 @@
 """A small PNG of a result, to see at a glance whether it worked."""
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.errors import InputError
 from codedlight.core.pictures import span, to_bytes
+from codedlight.io import colouring
 from codedlight.io.outputs.ownership import Kind
 from codedlight.io.result import Result, open_result
 
@@ -18,6 +21,8 @@ LARGEST_PX, SMALLEST_PX = 1200, 384
 """A larger image is averaged down, and a smaller one is enlarged, to suit a screen."""
 MOST_FRAMES = 64
 """Of a single-pixel series, this many frames are shown side by side."""
+MOST_COLOURED = 9
+"""Fewer of a series with a spectrum or arrival times, as each is many images."""
 CAPTION_PX, GAP_PX = 22, 6
 """Above each panel, and between panels."""
 
@@ -60,19 +65,65 @@ def _thinned(image: Sliceable, index: tuple[int, ...]) -> Array:
     return np.concatenate(parts)
 
 
+def _tiled(pictures: list[Array]) -> Array:
+    across = int(np.ceil(np.sqrt(len(pictures))))
+    pictures = pictures + [np.zeros_like(pictures[0])] * (-len(pictures) % across)
+    return np.vstack(
+        [np.hstack(pictures[at : at + across]) for at in range(0, len(pictures), across)]
+    )
+
+
+def _some(leading: Sequence[int], most: int) -> list[tuple[int, ...]]:
+    """Indices from all through these axes."""
+    numbers = np.unique(np.linspace(0, np.prod(leading) - 1, most).astype(int))
+    return [tuple(map(int, np.unravel_index(number, leading))) for number in numbers]
+
+
+def _of_channels(result: Result) -> dict[str, Array]:
+    """Frames in false colour and by lifetime, beside the channels or bins of a lone frame."""
+    layout, maps = result.layout, colouring.lifetimes_of(result)
+    joint = [axis for axis in layout.axes if axis == "h" or (axis == "c" and layout.emission_nm)]
+    series = {axis: layout.length(axis) for axis in layout.axes if axis not in joint}
+    shown, found = _some(list(series.values()), MOST_COLOURED), {}
+    step = -(-max(layout.shape[-2:]) * math.isqrt(len(shown)) // LARGEST_PX)
+    spectra, lit, lifetimes = [], [], []
+    for index in shown:
+        at = dict(zip(series, index, strict=True))
+        frame = result.image[tuple(at.get(axis, slice(None)) for axis in layout.axes)]
+        frame = frame[..., ::step, ::step]
+        spectrum = frame.sum(joint.index("h")) if "h" in joint else frame
+        spectra.append(spectrum := spectrum.reshape(-1, *frame.shape[-2:]))
+        if maps is not None:  # Of a spectrum, the brightest channel's.
+            brightest = int(spectrum.sum((1, 2)).argmax())
+            own = tuple(at.get(axis, brightest) for axis in maps.layout.axes)
+            lit.append(spectrum[brightest])
+            lifetimes.append(maps.image[own][::step, ::step])
+    if len(shown) == 1:
+        planes = spectrum if "c" in joint else frame
+        planes = list(planes[:: -(-len(planes) // MOST_FRAMES)])
+        what, every = "channels" if "c" in joint else "bins", max(math.isqrt(len(planes)) // 2, 1)
+        found[f"{len(planes)} {what}"] = to_bytes(_tiled(planes)[::every, ::every])
+    whole = np.stack([_tiled(list(channel)) for channel in zip(*spectra, strict=True)])
+    which = f", {len(shown)} of {math.prod(series.values())} frames" * (len(shown) > 1)
+    if "c" in joint:
+        found[f"false colour{which}"] = colouring.by_wavelength(whole, layout.emission_nm)
+    else:
+        found[f"all the bins{which}"] = to_bytes(whole[0])
+    if lifetimes:
+        limits = colouring.lifetime_span(np.array(lifetimes))
+        caption = "lifetime, {:.3g} (blue) to {:.3g} ns (red)".format(*limits)
+        found[caption] = colouring.by_lifetime(_tiled(lit), _tiled(lifetimes), limits)
+    return found
+
+
 def panels(result: Result) -> dict[str, Array]:
     """Amplitude and phase of an FPM result's first image, or a single-pixel result's frames."""
     *leading, _, _ = result.layout.shape
+    if result.layout.emission_nm or "h" in result.axes:
+        return _of_channels(result)
     if not result.layout.is_complex:
-        total = int(np.prod(leading))
-        shown = np.unique(np.linspace(0, total - 1, MOST_FRAMES).astype(int))
-        frames = [
-            _thinned(result.image, tuple(map(int, np.unravel_index(n, leading))) if leading else ())
-            for n in shown
-        ]
-        across = int(np.ceil(np.sqrt(len(frames))))
-        frames += [np.zeros_like(frames[0])] * (-len(frames) % across)
-        grid = np.block([frames[at : at + across] for at in range(0, len(frames), across)])
+        total, shown = int(np.prod(leading)), _some(leading, MOST_FRAMES)
+        grid = np.nan_to_num(_tiled([_thinned(result.image, index) for index in shown]))
         return {"image" if total == 1 else f"{len(shown)} of {total} frames": to_bytes(grid)}
     colours = len(result.layout.colours)
     first = (0,) * len(result.layout.series_shape)

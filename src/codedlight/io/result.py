@@ -1,10 +1,10 @@
 """A reconstructed image, with what it means and how it was made."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,12 +22,36 @@ from codedlight.io.outputs.ownership import Kind
 from codedlight.io.outputs.staging import removing
 
 NO_PHASE = "only an FPM image has a phase and a pupil. Give one of those."
+NO_BINS = "only a single-pixel image with arrival-time bins has lifetimes. Give one of those."
+
+Spectra: TypeAlias = (
+    Array | Sequence[Sequence[float]] | Mapping[str, Array | Sequence[float]] | PathLike
+)
 
 
 def provenance_of(setup: Setup, settings: Settings, remarks: Remarks) -> dict[str, Any]:
     """The plain values that are stored with an image."""
     made = {"version": __version__, "setup": setup.record(), "options": settings.record()}
     return made | remarks.record()
+
+
+class Phasors(NamedTuple):
+    """Each pixel's decay as a point, in phasorpy's terms. It is NaN where the light is too little.
+
+    Attributes
+    ----------
+    mean : array
+        The pixel's light.
+    real, imag : array
+        Its coordinates G and S. A single exponential lies on the semicircle from 0 to 1.
+    frequency_mhz : float
+        The laser's.
+    """
+
+    mean: Array
+    real: Array
+    imag: Array
+    frequency_mhz: float
 
 
 class InMemory:
@@ -202,6 +226,58 @@ class Result:
     def depth_of_field_um(self) -> float | None:
         """The objective's, for an image that can be refocused, and otherwise None."""
         return None
+
+    @property
+    def lifetime_ns(self) -> Array | None:
+        """Each pixel's mean lifetime, shaped as the image without h. None with no such axis.
+
+        It is NaN where there is too little light. In a mixture, each lifetime counts by its light.
+        """
+        return None
+
+    def lifetimes(self) -> "Result":
+        """``lifetime_ns`` as a result of its own, which can be saved.
+
+        Returns
+        -------
+        Result
+            Its image is worked out as it is sliced, so a series of any length will do.
+        """
+        raise InputError(NO_BINS)
+
+    def phasors(self, index: tuple[int, ...] = ()) -> Phasors:
+        """Each pixel's decay as a phasor, freed of the instrument's response and the background.
+
+        Parameters
+        ----------
+        index : tuple of int, optional
+            Of ``lifetime_ns``'s leading axes, to work out only a part of a series.
+
+        Returns
+        -------
+        Phasors
+            Its arrays are shaped as ``lifetime_ns[index]``.
+        """
+        raise InputError(NO_BINS)
+
+    def unmix(self, spectra: Spectra | None = None, *, count: int | None = None) -> "Result":
+        """A map of each dye in a spectral image.
+
+        Parameters
+        ----------
+        spectra : array or dict or path-like, optional
+            ``(dyes, channels)``, each dye's under its name, or a table with a column of wavelengths
+            and one for each dye. By default they are taken from the image's purest pixels.
+        count : int, optional
+            How many dyes to find. By default, as many as the readings tell apart.
+
+        Returns
+        -------
+        Result
+            Its c axis holds each dye's light, summed over the channels. ``layout.labels`` has
+            their names, and ``details["spectra"]`` their spectra. It has no intervals.
+        """
+        raise InputError("only a single-pixel spectral image can be unmixed. Give one of those.")
 
     def refocus(self, distance_um: float) -> "Result":
         """An FPM image at another focus.

@@ -6,7 +6,7 @@ layers of their own, and what remains is always (the capture's leading axes, y, 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from codedlight.core.capture import Capture
 from codedlight.core.pictures import span
 from codedlight.core.schema import Axes
 from codedlight.core.settings import ModelLike
+from codedlight.io import colouring
 from codedlight.io.result import Result
 from codedlight.napari.planes import Plane, pyramid
 
@@ -25,6 +26,10 @@ PART = "codedlight part"
 """Of a layer's metadata, which tells the layers of one origin apart."""
 TINTS = ((500, "blue"), (580, "green"), (np.inf, "red"))
 """The colour map of wavelengths up to so many nanometres."""
+UNEVEN = 0.15
+"""Steps between wavelengths that differ by less than this share were only rounded."""
+MOST_SAMPLED = 16
+"""Channels or bins, whose first and last may be dark, for a layer's contrast."""
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], Literal["image"]]
 
@@ -57,15 +62,25 @@ class Grid:
     start: tuple[float, ...] = (0, 0)
     """In steps along the last so many axes."""
 
+    @property
+    def _channel_step_nm(self) -> float | None:
+        """A slider can show wavelengths only if they rise evenly."""
+        steps = np.diff(self.axes.wavelengths_nm or ())
+        is_even = len(steps) and steps.min() > 0 and np.ptp(steps) < UNEVEN * steps.mean()
+        return float(steps.mean()) if is_even else None
+
     def keywords(self) -> dict[str, Any]:
         """Those of a napari layer, whose coordinates are of pixels' centres."""
         names = (*self.names, "y", "x")
         known = {"t": (self.axes.interval_s, "s"), "z": (self.axes.z_step_um, "um")}
+        known |= {"h": (self.axes.bin_ns, "ns"), "c": (self._channel_step_nm, "nm")}
         known |= dict.fromkeys("yx", (self.pixel_um, "um"))
         steps, units = zip(*(known.get(name, (None, "")) for name in names), strict=True)
         scale = np.array([step or 1.0 for step in steps])
         start = np.r_[np.zeros(len(names) - len(self.start)), self.start]
         start[-2:] += 0.5
+        if "c" in names and self.axes.wavelengths_nm and self._channel_step_nm:
+            start[names.index("c")] = self.axes.wavelengths_nm[0] / self._channel_step_nm
         return {
             "axis_labels": names,
             "scale": tuple(scale),
@@ -87,6 +102,9 @@ def image_layer(
     """A lazy layer. Its contrast comes from its first, middle and last planes."""
     levels = pyramid(shape, np.float32, plane)
     picks = {tuple(min(halves * n // 2, n - 1) for n in shape[:-2]) for halves in range(3)}
+    if grid.axes.joint and "contrast_limits" not in look:
+        numbers = np.linspace(0, np.prod(shape[:-2]) - 1, MOST_SAMPLED).astype(int)
+        picks = {tuple(map(int, np.unravel_index(number, shape[:-2]))) for number in numbers}
     sample = np.stack([levels[-1][index][::2, ::2] for index in picks])
     keywords = {
         "name": f"{origin.name} {part}",
@@ -136,7 +154,8 @@ def result_layers(origin: Origin) -> list[LayerData]:
     assert origin.result is not None
     result, layout = origin.result, origin.result.layout
     names = layout.axes[: len(layout.series_shape)]
-    axes = Axes(interval_s=layout.interval_s, z_step_um=layout.z_step_um)
+    keys: dict[str, Any] = {"wavelengths_nm": layout.emission_nm or None, "bin_ns": layout.bin_ns}
+    axes = Axes(names=names, interval_s=layout.interval_s, z_step_um=layout.z_step_um, **keys)
     solved = dict(zip(names, layout.series_shape, strict=True))
     if origin.index and origin.capture is not None:
         names, axes = origin.capture.axis_names, origin.capture.setup.axes
@@ -172,4 +191,41 @@ def result_layers(origin: Origin) -> list[LayerData]:
             layers.append(
                 layer(f"{prefix}amplitude{label}", own.image, np.abs, colour, **look | style)
             )
-    return layers
+    return layers + _lifetime_layers(origin, shape, grid)
+
+
+def _lifetime_layers(origin: Origin, shape: tuple[int, ...], grid: Grid) -> list[LayerData]:
+    """A phasor plot beside the image, and the lifetimes over it. Both are the same at every bin."""
+    assert origin.result is not None
+    result, maps = origin.result, colouring.lifetimes_of(origin.result)
+    if maps is None:
+        return []
+
+    def own(at: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(n for name, n in zip(grid.names, at, strict=True) if name in maps.axes)
+
+    @lru_cache(1)
+    def plot(index: tuple[int, ...]) -> Array:
+        return colouring.with_semicircle(colouring.phasor_density(result.phasors(index)))
+
+    def phasors(at: tuple[int, ...], *crop: slice) -> Array:
+        return plot(own(at))[crop]
+
+    def lifetimes(at: tuple[int, ...], *crop: slice) -> Array:
+        return np.asarray(maps.image[(*own(at), *crop)])
+
+    place = grid.keywords()
+    scale, translate = np.array(place["scale"]), np.array(place["translate"])
+    translate[-1] += scale[-1] * shape[-1] * 1.05
+    scale[-2:] *= shape[-2] / colouring.PLOT_SHAPE[0]
+    look: dict[str, Any] = {"scale": tuple(scale), "translate": tuple(translate)}
+    look |= {"colormap": "magma", "contrast_limits": (0, 1)}
+    layers = [
+        image_layer(
+            origin, "phasor plot", (*shape[:-2], *colouring.PLOT_SHAPE), phasors, grid, **look
+        )
+    ]
+    some = np.unique(np.linspace(0, np.prod(maps.layout.shape[:-2]) - 1, 5).astype(int))
+    sample = np.array([maps.image[np.unravel_index(n, maps.layout.shape[:-2])] for n in some])
+    look = {"colormap": "turbo", "contrast_limits": colouring.lifetime_span(sample), "opacity": 0.7}
+    return [*layers, image_layer(origin, "lifetime (ns)", shape, lifetimes, grid, **look)]

@@ -66,20 +66,29 @@ class SinglePixel(Microscope[SinglePixelSetup]):
     ) -> Layout:
         from codedlight.singlepixel.reconstruction import layout
 
+        setup.check_leading(setup.leading_shape(data_shape))
         return layout(setup, settings, data_shape)
 
     def engine(
         self, setup: SinglePixelSetup, settings: Settings, calibrated: SinglePixelSetup | None
     ) -> Engine:
         from codedlight.singlepixel.reconstruction import SinglePixelEngine
+        from codedlight.singlepixel.sharing.channels.engine import ChannelsEngine
 
+        if setup.axes.joint and settings.method != "back-projection":
+            return ChannelsEngine(calibrated or setup, settings)
         return SinglePixelEngine(calibrated or setup, settings)
+
+    def result(self, plain: Result) -> Result:
+        from codedlight.singlepixel.result import SinglePixelResult
+
+        return SinglePixelResult(**vars(plain))
 
     def calibrate(
         self, capture: Capture[SinglePixelSetup], settings: Settings, progress: Progress
     ) -> Calibration[SinglePixelSetup]:
         from codedlight.run.threads import one_blas_thread
-        from codedlight.singlepixel.calibration.capture import calibrate
+        from codedlight.singlepixel.sharing.channels.calibration import calibrate
 
         with one_blas_thread():
             return calibrate(capture, settings, progress)
@@ -88,8 +97,9 @@ class SinglePixel(Microscope[SinglePixelSetup]):
         self, capture: Capture[SinglePixelSetup], settings: Settings, progress: Progress
     ) -> Remarks:
         from codedlight.singlepixel.diagnostics.confirming import confirm
+        from codedlight.singlepixel.sharing.channels.pooling import summed_capture
 
-        return confirm(capture, settings, progress)
+        return confirm(summed_capture(capture), settings, progress)
 
     def with_calibration(
         self, setup: SinglePixelSetup, known: SinglePixelSetup
@@ -121,7 +131,7 @@ class SinglePixel(Microscope[SinglePixelSetup]):
         settings: Settings,
         progress: Progress,
     ) -> Sequence[Section]:
-        from codedlight.singlepixel.diagnostics.report import sections
+        from codedlight.singlepixel.diagnostics.channel_report import sections
 
         return sections(capture, result, settings, progress)
 

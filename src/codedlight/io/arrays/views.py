@@ -115,6 +115,18 @@ class Unflattened(LazyArray):
         return values
 
 
+class Framewise(LazyArray):
+    """Float32 images (..., y, x), each of which a function makes from its index."""
+
+    def __init__(self, shape: Sequence[int], image: Callable[[tuple[int, ...]], Array]) -> None:
+        super().__init__(shape, np.float32)
+        self._image = image
+
+    def read(self, box: Box) -> Array:
+        images = [self._image(index)[box[-2:]] for index in indices(box[:-2])]
+        return np.array(images, self.dtype).reshape(box_shape(box))
+
+
 class Finite(LazyArray):
     """Floating-point data that refuse to hand out NaN, naming the file and the place."""
 

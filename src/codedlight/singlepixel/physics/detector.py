@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from codedlight.core.arrays import ValuesT
+from codedlight.core.arrays import Array, ValuesT
 from codedlight.core.errors import InputError
 from codedlight.singlepixel.per_frame import PerFrame
 from codedlight.singlepixel.physics.forward import ForwardModel
@@ -112,6 +112,18 @@ def received(readings: ValuesT, table: Readings) -> ValuesT:
             )
         counts = counts / live
     return counts - table.dark_counts
+
+
+def received_bins(readings: Array, table: Readings, share: float) -> Array:
+    """As ``received``, for the readings (..., bins, readings) that ``detect_bins`` gives."""
+    counts = table.counts(readings)
+    if table.mode == "differences":
+        return counts
+    if table.dead_fraction:
+        total = counts.sum(-2, keepdims=True)
+        arrivals = received(table.stored(total), table) + table.dark_counts
+        counts = counts * (1 + arrivals * table.dead_fraction)
+    return counts - share * table.dark_counts
 
 
 def as_stored(light: ValuesT, table: Readings) -> ValuesT:

@@ -1,0 +1,1 @@
+"""Fluorescence lifetimes, from an image with arrival-time bins."""

@@ -1,0 +1,184 @@
+"""Dye maps from a spectral image.
+
+Each pixel's spectrum is fitted as a non-negative sum of the dyes' spectra, by block principal
+pivoting: Kim and Park, SIAM J. Sci. Comput. 33, 3261 (2011), doi:10.1137/110821172. A spectrum adds
+up to 1, so a dye's map is its light in all the channels.
+
+Spectra that are not given are taken from the pixels that are most nearly of one dye alone.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from codedlight.core.arrays import Array
+from codedlight.core.errors import InputError, blaming
+from codedlight.core.limits import check_amounts
+from codedlight.core.remarks import Remarks
+from codedlight.io.arrays.views import Framewise
+from codedlight.io.result import Result, Spectra
+from codedlight.singlepixel.files.spectra import read_spectra
+from codedlight.singlepixel.lifetimes.maps import RECORD
+
+MOST_FRAMES, MOST_PIXELS = 16, 2**14
+"""Spectra are found in, and tested on, so many pixels of each of so many frames."""
+PUREST = 0.3
+"""A dye's spectrum is that of the purest pixels that hold this share of its light."""
+DIMMEST = 0.05
+"""Of a channel's peak. A pixel that reaches this in no channel is too dim to be an example."""
+MOST_CONDITION = 1e4
+"""Spectra that are more alike than this cannot be told apart in single precision."""
+UNEXPLAINED = 0.15
+"""The maps are in doubt if they miss this fraction of the image's RMS."""
+
+
+def amounts(spectra: Array, pixels: Array) -> Array:
+    """The non-negative least-squares amounts (dyes, pixels) of spectra in (channels, pixels)."""
+    gram, targets = spectra @ spectra.T, (spectra @ pixels).T
+    found, present = np.zeros_like(targets), np.ones(targets.shape, bool)
+    open_, rounding = np.arange(len(targets)), 1e-9 * abs(targets).max(1, keepdims=True)
+    for step in range(20 * len(gram)):
+        own = present[open_]
+        systems = np.where(own[:, :, None] & own[:, None], gram, np.eye(len(gram)))
+        found[open_] = np.linalg.solve(systems, (targets[open_] * own)[..., None])[..., 0]
+        wrong = np.where(own, found[open_], found[open_] @ gram - targets[open_]) < -rounding[open_]
+        # Changing all at once is quick but may go in circles. Changing the first always ends.
+        present[open_] ^= wrong & ((wrong.cumsum(1) == 1) | (step < len(gram)))
+        if not len(open_ := open_[wrong.any(1)]):
+            break
+    return np.asarray(found.T.clip(min=0))
+
+
+def find_spectra(pixels: Array, count: int) -> Array:
+    """The spectra (count, channels) of the purest of these pixels (channels, pixels)."""
+    peaks = pixels.max(1, keepdims=True)
+    pixels = pixels[:, (pixels > DIMMEST * np.maximum(peaks, DIMMEST * peaks.max())).any(0)]
+    rest, chosen = pixels / (pixels.sum(0) + np.median(pixels.sum(0)) / 2), []
+    for _ in range(count):
+        chosen.append(np.square(rest).sum(0).argmax())
+        axis = rest[:, chosen[-1]] / (np.linalg.norm(rest[:, chosen[-1]]) + 1e-300)
+        rest = rest - np.outer(axis, axis @ rest)
+    spectra = _checked(pixels[:, chosen].T, "Give a smaller count.")
+    for _ in range(4):
+        light = np.linalg.pinv(spectra.T) @ pixels
+        for dye, own in enumerate(light.clip(min=0)):
+            order = np.argsort(-own / abs(light).sum(0))
+            purest = order[: 1 + np.searchsorted(own[order].cumsum(), PUREST * own.sum())]
+            spectra[dye] = pixels[:, purest] @ own[purest]
+        spectra = _checked(spectra, "Give a smaller count.")
+    return spectra[np.argsort(spectra.argmax(1))]
+
+
+def _checked(spectra: Array, remedy: str) -> Array:
+    """Spectra that add up to 1, unless some cannot be told from the others."""
+    totals = spectra.sum(1, keepdims=True)
+    if not (np.isfinite(spectra).all() and (totals > 0).all()):
+        raise InputError(f"a dye has no light in these channels, or a value is NaN. {remedy}")
+    if len(spectra) > spectra.shape[1] or np.linalg.cond(spectra / totals) > MOST_CONDITION:
+        raise InputError(f"these channels cannot tell {len(spectra)} such dyes apart. {remedy}")
+    return np.asarray(spectra / totals)
+
+
+def _sample(result: Result) -> Array:
+    """Pixels (channels, pixels) from all through the image, with any bins added up."""
+    axes, lengths = result.layout.axes, result.layout.shape[:-2]
+    others = {axis: n for axis, n in zip(axes, lengths, strict=True) if axis not in "ch"}
+    step = math.ceil(math.sqrt(math.prod(result.layout.shape[-2:]) / MOST_PIXELS))
+    kept, frames = [axis for axis in axes if axis in "ch"], []
+    for number in np.unique(
+        np.linspace(0, math.prod(others.values()) - 1, MOST_FRAMES).astype(int)
+    ):
+        at = dict(zip(others, np.unravel_index(number, tuple(others.values())), strict=True))
+        frame = result.image[tuple(at.get(axis, slice(None)) for axis in axes)][..., ::step, ::step]
+        frame = frame.sum(kept.index("h")) if "h" in kept else frame
+        frames.append(frame.reshape(len(frame), -1))
+    return np.concatenate(frames, 1, dtype=float)
+
+
+def _given(result: Result, spectra: Spectra) -> tuple[list[str], Array]:
+    channels = result.layout.length("c")
+    if isinstance(spectra, str | os.PathLike):
+        spectra = read_spectra(Path(spectra), result.layout.wavelengths_nm, channels)
+    rows = list(spectra.values()) if isinstance(spectra, Mapping) else list(np.atleast_2d(spectra))
+    if not rows or {np.shape(row) for row in rows} != {(channels,)}:
+        raise InputError(
+            f"the image has {channels} channels, but the spectra do not. Give them as (dyes, "
+            "channels), or as a table with a column of wavelengths."
+        )
+    names = [str(name) for name in spectra] if isinstance(spectra, Mapping) else []
+    return names, _checked(np.array(rows, float), "Check the spectra, and leave out any repeat.")
+
+
+def unmix(result: Result, given: Spectra | None, count: int | None) -> Result:
+    """``Result.unmix``."""
+    layout = result.layout
+    if "c" not in layout.axes or layout.labels:
+        raise InputError("this result has no channels to unmix. Give a spectral image.")
+    check_amounts(count=count)
+    if given is not None and count is not None:
+        raise InputError("given spectra tell how many dyes there are. Leave out count.")
+    pixels, path = _sample(result), given if isinstance(given, str | os.PathLike) else None
+    if given is not None:
+        with blaming(path):
+            names, spectra = _given(result, given)
+    elif (count := count or (result.details.get("dyes") if layout.emission_nm else None)) is None:
+        raise InputError("nothing tells how many dyes this image holds. Give count, or spectra.")
+    elif not pixels.max() > 0:
+        raise InputError("this image is black, and shows no spectra. Check its capture.")
+    else:
+        names, spectra = [], find_spectra(pixels.clip(min=0), count)
+    peaks = [
+        f", {layout.emission_nm[at]:.0f} nm" if layout.emission_nm else ""
+        for at in spectra.argmax(1)
+    ]
+    names = names or [f"dye {number}{peak}" for number, peak in enumerate(peaks, 1)]
+    missed = np.linalg.norm(pixels - spectra.T @ amounts(spectra, pixels)) / (
+        np.linalg.norm(pixels) or 1
+    )
+    remarks = _remarks(result, names, spectra, float(missed), given is not None)
+    axis = layout.axes.index("c")
+    shape = (*layout.shape[:axis], len(spectra), *layout.shape[axis + 1 :])
+
+    @lru_cache(1)
+    def maps(others: tuple[int, ...]) -> Array:
+        frame = result.image[(*others[:axis], slice(None), *others[axis:])]
+        return amounts(spectra, frame.reshape(len(frame), -1)).reshape(-1, *shape[-2:])
+
+    image = Framewise(shape, lambda at: maps((*at[:axis], *at[axis + 1 :]))[at[axis]])
+    return replace(
+        result,
+        image=np.asarray(image) if isinstance(result.image, np.ndarray) else image,
+        layout=replace(layout, shape=shape, emission_nm=(), labels=tuple(names)),
+        provenance=result.provenance | remarks.record(),
+        interval=None,
+        inputs=(*result.inputs, *([Path(path)] if path else [])),
+    )
+
+
+def _remarks(
+    result: Result, names: list[str], spectra: Array, missed: float, given: bool
+) -> Remarks:
+    source = "the given spectra" if given else "spectra taken from the purest pixels"
+    note = f"Unmixed with {source}, which miss {missed:.1%} of the image: {'; '.join(names)}."
+    doubt = (
+        f"The spectra miss {missed:.0%} of the image, so a dye is missing or its spectrum is "
+        "wrong. Add it, or measure each dye alone on this instrument."
+    )
+    details: dict[str, object] = {"spectra": dict(zip(names, spectra.tolist(), strict=True))}
+    if decays := result.details.get(RECORD):
+        own = {
+            key: [each[at % len(each)] for at in spectra.argmax(1)] for key, each in decays.items()
+        }
+        least = np.square(np.linalg.pinv(spectra.T)) @ np.square(decays["least_light"])
+        details[RECORD] = own | {"least_light": np.sqrt(least).tolist()}
+    verdicts = result.frame_verdicts
+    is_doubted = (verdicts == "doubtful").any(result.layout.axes.index("c"), keepdims=True)
+    first = verdicts.take([0], result.layout.axes.index("c"))
+    each = np.where(is_doubted | (missed > UNEXPLAINED), "doubtful", first)
+    whole = result.remarks + Remarks((note,), details, (doubt,) * (missed > UNEXPLAINED))
+    return whole.for_frames(each.repeat(len(names), result.layout.axes.index("c")))
