@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.optimize import minimize_scalar, nnls
+from scipy.special import ndtr, ndtri
 
 from codedlight.core.arrays import Array
 from codedlight.core.schema import Axes
@@ -22,6 +23,8 @@ FEWEST_BINS = 8
 """Fewer cannot tell a shift or a background from a lifetime."""
 FINE_BINS = 256
 """A response is interpolated to at least so many times."""
+FAINTEST = 1e-6
+"""Smaller shares of a response are left out."""
 EXPONENTIALS = 16
 """In the sum that is fitted."""
 LONGEST, OF_WINDOW = 2.0, 1 / 3
@@ -77,9 +80,11 @@ def _measured(bare: DecayModel, counts: Array) -> Iterator[DecayModel]:
     shares = above / above.sum() if above.any() else counts.clip(min=0) / counts.clip(min=0).sum()
     steps = -(-FINE_BINS // bare.bins)
     if steps > 1:
-        arrived = PchipInterpolator(np.arange(bare.bins + 1), np.r_[0, shares.cumsum()])
-        fine = np.diff(arrived(np.arange(bare.bins * steps + 1) / steps))
-        fine = np.where(fine > 1e-9, fine, 0)
+        # On this scale a Gaussian's running sum is a straight line, and any other is nearly one.
+        sigmas = ndtri(np.r_[0, shares.cumsum()].clip(FAINTEST, 1 - FAINTEST))
+        arrived = PchipInterpolator(np.arange(bare.bins + 1), sigmas)
+        fine = np.diff(ndtr(arrived(np.arange(bare.bins * steps + 1) / steps)))
+        fine = np.where(fine > FAINTEST, fine, 0)
         yield replace(bare, response=fine, steps=steps, start_ns=bare.bin_ns / steps / 2)
     yield replace(bare, response=shares, start_ns=bare.bin_ns / 2)
 
