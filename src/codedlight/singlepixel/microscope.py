@@ -75,9 +75,8 @@ class SinglePixel(Microscope[SinglePixelSetup]):
         from codedlight.singlepixel.reconstruction import SinglePixelEngine
         from codedlight.singlepixel.sharing.channels.engine import ChannelsEngine
 
-        if setup.axes.joint and settings.method != "back-projection":
-            return ChannelsEngine(calibrated or setup, settings)
-        return SinglePixelEngine(calibrated or setup, settings)
+        kind = ChannelsEngine if setup.axes.joint else SinglePixelEngine
+        return kind(calibrated or setup, settings)
 
     def result(self, plain: Result) -> Result:
         from codedlight.singlepixel.result import SinglePixelResult
@@ -149,8 +148,11 @@ class SinglePixel(Microscope[SinglePixelSetup]):
 
     def scorer(self, capture: Capture[SinglePixelSetup], settings: Settings) -> Scorer:
         from codedlight.singlepixel.diagnostics.evaluation import SinglePixelScorer
+        from codedlight.singlepixel.sharing.channels.evaluation import ChannelsScorer
 
-        return SinglePixelScorer(capture, settings)
+        return (ChannelsScorer if capture.setup.axes.joint else SinglePixelScorer)(
+            capture, settings
+        )
 
     def recorder(self, setup: SinglePixelSetup, hardware: Hardware) -> Recorder:
         from codedlight.singlepixel.acquisition import SinglePixelRecorder

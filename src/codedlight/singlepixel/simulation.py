@@ -31,7 +31,7 @@ def simulate(
     and the arrival-time bins share them, and so keep their relative brightness. Without
     ``photons`` the images keep their own units and the detector is perfect.
     """
-    truth = np.array(images[...], np.float32)
+    truth = np.array(images[...], np.float32, order="C")
     if truth.shape[-2:] != setup.image.shape:
         raise InputError(
             f"the images are shaped {truth.shape}, but [image] shape = {list(setup.image.shape)}. "

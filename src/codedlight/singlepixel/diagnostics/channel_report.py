@@ -62,10 +62,7 @@ def sections(
 def _summed(result: Result, channels: Channels) -> Result:
     """The result as if its sum had been solved with the calibrated setup."""
     setup, image = channels.summed_setup, channels.summed_image(result.image)
-    first = channels.key(
-        tuple(slice(None) for _ in channels.series), box_at([0] * len(channels.joint))
-    )
-    verdicts = result.frame_verdicts[first].reshape(channels.series)
+    verdicts = result.frame_verdicts.transpose(channels.order).reshape(*channels.series, -1)[..., 0]
     remarks = result.remarks.for_frames(verdicts)
     remarks.details.pop("calibration", None)
     provenance = result.provenance | remarks.record() | {"setup": setup.record()}
@@ -136,7 +133,8 @@ def _phasor_plot(decays: Decays) -> Panel:
     phasors, axes = decays.phasors, new_axes("G", "S")
     density, margin = colouring.phasor_density(phasors), colouring.PLOT_MARGIN
     top = (1 + 2 * margin) * density.shape[0] / density.shape[1] - margin
-    axes.imshow(density, cmap="magma_r", extent=(-margin, 1 + margin, -margin, top), vmin=0)
+    extent = -margin, 1 + margin, -margin, top
+    axes.imshow(np.where(density > 0, density, np.nan), "magma_r", vmin=0, extent=extent)
     axes.plot(*phasor_semicircle(), color="0.4", linewidth=0.7)
     marked = np.array(MARKED_NS) * 2.0 ** round(np.log2(80 / phasors.frequency_mhz))
     for ns, g, s in zip(marked, *phasor_from_lifetime(phasors.frequency_mhz, marked), strict=True):

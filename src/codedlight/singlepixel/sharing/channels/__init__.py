@@ -9,5 +9,7 @@ with both axes the two at once. A specimen has few kinds of profile, so a few im
 3. ``parts`` chooses, among their images, ones that cannot be negative: in effect one for each dye.
    The ordinary engine solves those, with or without a model.
 4. ``ratios`` solves what is left, such as a change of lifetime, as smooth fractions of the light.
-5. ``engine`` mixes the images into channels, and ``verdict`` tests each against its own readings.
+5. ``mixer`` makes the channels, and ``verdict`` tests each against its own readings.
+
+``engine`` takes these steps.
 """

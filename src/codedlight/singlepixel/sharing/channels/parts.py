@@ -43,24 +43,32 @@ class Mixing:
         return max(len(self.anchors), 1)
 
 
-def mixing_of(subspace: Subspace, bins: int) -> Mixing:
-    """For channels that are flattened with so many ``bins`` last."""
-    natural = subspace.sigmas[:, None] * subspace.basis
+def mixing_of(subspace: Subspace) -> Mixing:
+    """The parts of a subspace, and the rest."""
+    bins, natural = len(subspace.times), subspace.sigmas[:, None] * subspace.basis
     rows = natural.reshape(-1, bins, natural.shape[1]).sum(1)
     sigmas = np.linalg.norm(subspace.sigmas.reshape(-1, bins), axis=1)
     anchors = _purest(rows / sigmas[:, None], subspace)
     parts = rows[list(anchors)] if anchors else rows.sum(0, keepdims=True)
     parts = parts / np.linalg.norm(parts, axis=1, keepdims=True) if anchors else parts
     energy = subspace.detail + subspace.mean + np.eye(len(subspace.mean))
-    # Each part brings along as much of the rest as it predicts.
-    along = np.linalg.solve(parts @ energy @ parts.T + 1e-300, parts @ energy).T
+
+    def along(leading: Array) -> Array:
+        """Each of these images brings along as much of every coordinate as it predicts."""
+        return np.asarray(energy @ leading.T @ np.linalg.pinv(leading @ energy @ leading.T))
+
+    if subspace.times.any() and len(parts) < len(energy):
+        # As an image of its own it is smoothed as a whole, and no part of it is lost as noise.
+        timing = np.resize(subspace.times, len(natural)) @ natural
+        timing = timing - timing @ along(parts) @ parts
+        parts = np.r_[parts, [timing / np.linalg.norm(timing)]]
     rest = null_space(parts)
-    remainder = rest.T @ (np.eye(len(along)) - along @ parts)
+    remainder = rest.T @ (np.eye(len(energy)) - along(parts) @ parts)
     rotation = np.linalg.eigh(remainder @ energy @ remainder.T).eigenvectors[:, ::-1]
     coordinates = np.r_[parts, rotation.T @ remainder]
     return Mixing(
         coordinates @ subspace.basis.T / subspace.sigmas,
-        natural @ np.c_[along, rest @ rotation],
+        natural @ np.c_[along(parts), rest @ rotation],
         anchors,
         np.linalg.pinv(coordinates @ energy @ coordinates.T, hermitian=True),
     )
@@ -69,8 +77,9 @@ def mixing_of(subspace: Subspace, bins: int) -> Mixing:
 def _purest(rows: Array, subspace: Subspace) -> tuple[int, ...]:
     """The channels whose images differ most, from (channels, rank). None if all are alike."""
     # Patterns of 0 and 1 measure the mean again and again, which would make all images alike.
-    share = min(np.trace(subspace.detail) / (np.trace(subspace.mean) + 1e-300), 1)
-    energies, axes = np.linalg.eigh(subspace.detail + share * subspace.mean)
+    detail = subspace.detail - subspace.noise_energy * np.eye(len(subspace.mean))
+    share = np.clip(np.trace(detail) / (np.trace(subspace.mean) + 1e-300), 0, 1)
+    energies, axes = np.linalg.eigh(detail + share * subspace.mean)
     images = rows @ axes * np.sqrt(energies.clip(min=0))
     sizes, chosen = np.linalg.norm(images, axis=1), list[int]()
 

@@ -83,9 +83,9 @@ class Channels:
             for start in range(last.start, last.stop, step):
                 yield (*box_at(outer), slice(start, min(start + step, last.stop)))
 
-    def key(self, box: Box, joint: Box = ()) -> Box:
-        """The index of the capture's leading axes for a box of the series, and of the channels."""
-        sides = dict(zip((*self.series_names, *self.joint), (*box, *joint), strict=False))
+    def key(self, box: Box) -> Box:
+        """The index of the capture's leading axes for a box of the series."""
+        sides = dict(zip(self.series_names, box, strict=True))
         return tuple(sides.get(name, slice(None)) for name in self.names)
 
     def read(self, box: Box) -> tuple[Array, Array]:

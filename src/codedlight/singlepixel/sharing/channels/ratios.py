@@ -1,12 +1,12 @@
 """Images of both signs, solved as fractions of the light.
 
-    image = light · (c + r) + b,    r = C Bᵀ (B C Bᵀ + σ² I)⁻¹ y,    B = A · light
+    image = light · (c + r),    r = C Bᵀ (B C Bᵀ + σ² I)⁻¹ y,    B = A · light
 
 A change of colour or lifetime can only be where there is light, and is usually the same all over an
 object. So the light's image lends its outlines and its detail, and the readings need only tell a
-smooth ratio r. That has a Gaussian prior C, with a power-law spectrum whose height is matched to
-the readings' energy. The constant c and the even background b have no prior, so that nothing draws
-a whole frame's lifetime towards any value. This model is our own.
+smooth ratio r. That has a Gaussian prior C from ``patches``, whose height is matched to the
+readings' energy. The constant c has no prior, so that nothing draws a whole frame's lifetime
+towards any value. This model is our own.
 """
 
 from dataclasses import dataclass
@@ -18,15 +18,14 @@ from torch.nn.functional import interpolate
 from codedlight.core.conjugate_gradients import conjugate_gradients, dot
 from codedlight.core.settings import Quality
 from codedlight.singlepixel.physics.forward import bin_pixels
+from codedlight.singlepixel.sharing.channels.patches import Patches
 from codedlight.singlepixel.solvers.system import TINY, WhitenedSystem
 
-EXPONENT, CORNER = 3.5, 4.0
-"""Of the ratio's spectrum, as in ``spectra``: between patches with sharp outlines and soft ones."""
 LIGHT_ERROR = 0.03
 """The light's image is not exact, which adds this fraction of their RMS to the readings' noise."""
 STEPS = {"fast": 15, "best": 100}
 """Of conjugate gradients, at most."""
-TOLERANCE = 0.05
+TOLERANCE = 0.01
 """They stop when the residual's energy is this fraction of the noise's."""
 DRAWS = 8
 """So many random ratios tell what the prior expects of the readings, and the estimate's error."""
@@ -46,15 +45,14 @@ class RatioSolver:
     def __init__(self, system: WhitenedSystem, light: Tensor) -> None:
         """``light`` is (frames, y, x)."""
         self._system, self._light = system, light.clamp(min=0)[:, None]
-        self._zoom = light.shape[-1] // system.shape[1]
-        guide = bin_pixels(self._light, self._zoom)
+        guide = bin_pixels(self._light, light.shape[-1] // system.shape[1])
         self._peak = guide.amax((2, 3), keepdim=True).clamp(min=TINY)
         self._guide = guide / self._peak
-        self._power = (1 + (system.spectra.frequency / CORNER) ** 2) ** (-EXPONENT / 2)
-        free = [system.measure(self._guide[:, 0]), system.flat_response]
-        free.append(system.scale * (system.model.mode != "pairs"))  # An offset on every reading.
+        self._patches = [Patches(each[0]) for each in self._guide]
+        offset = system.scale * (system.model.mode != "pairs")
+        free = system.measure(self._guide[:, 0]), offset
         self._free = torch.stack(torch.broadcast_tensors(*free), 1)
-        """(frames, 3, count): what the unknowns with no prior do to the readings."""
+        """(frames, 2, count): what the constant and an offset, which have no prior, do to the readings."""
         lengths = self._free.norm(dim=2, keepdim=True).clamp(min=TINY)
         self._duals = torch.linalg.pinv(self._free / lengths, rtol=1e-3) / lengths.mT
 
@@ -70,32 +68,33 @@ class RatioSolver:
         unit = (noise / system.scale.pow(-2).mean()).sqrt()
         values = values * system.scale / unit
         energy = self._without_free(values).square().mean(2, keepdim=True)
-        drawn = system.spectra.filter(system.random_signs(DRAWS, *system.shape), self._power.sqrt())
+        drawn = torch.stack([patches.draws(DRAWS) for patches in self._patches])
         seen = self._measure(drawn)
         expected = self._without_free(seen).square().mean((1, 2), keepdim=True)
         # An energy that cannot be told from the noise's leaves this much in doubt.
         height = (energy - 1).clamp(min=(2 / system.count) ** 0.5) / (expected + TINY)
         noise = 1 + LIGHT_ERROR**2 * energy
-        ratios, level = self._estimate(values, noise / height, quality)
+        ratios = self._estimate(values, noise / height, quality)
         scale = unit[..., None] / self._peak
-        images = self._light * self._fine(ratios * scale) + level * unit[..., None] / self._zoom**2
+        images = self._light * self._fine(ratios * scale)
         if not errors:
             return Ratios(images, None)
         trials = height.sqrt()[..., None] * seen[:, None]
         trials += noise.sqrt()[..., None] * system.random_signs(DRAWS, system.count)
         shrinking = (noise / height).repeat_interleave(DRAWS, 1)
-        found = self._estimate(trials.flatten(1, 2), shrinking, quality)[0]
-        truth = height.sqrt()[..., None, None] * drawn
+        found = self._estimate(trials.flatten(1, 2), shrinking, quality)
+        truth = height.sqrt()[..., None, None] * drawn[:, None]
         misses = (found.view(frames, count, DRAWS, *system.shape) - truth).square().mean(2)
         return Ratios(images, (self._light * self._fine(misses.sqrt() * scale)).square())
 
-    def _estimate(self, values: Tensor, noise: Tensor, quality: Quality) -> tuple[Tensor, Tensor]:
-        """c + r on the system's grid, and b. ``noise`` is the variance over the prior's height."""
+    def _estimate(self, values: Tensor, noise: Tensor, quality: Quality) -> Tensor:
+        """c + r on the system's grid. ``noise`` is the variance over the prior's height."""
         system, shape = self._system, values.shape
 
         def apply(rows: Tensor) -> tuple[Tensor, Tensor]:
             duals = rows.view(shape)
-            ratios = system.spectra.filter(self._guide * system.adjoint(duals), self._power)
+            each = zip(self._patches, self._guide * system.adjoint(duals), strict=True)
+            ratios = torch.stack([patches.covariance(images) for patches, images in each])
             product = self._without_free(self._measure(ratios) + noise * duals)
             return product.flatten(0, 1), ratios.view(len(rows), -1)
 
@@ -106,8 +105,8 @@ class RatioSolver:
             apply, lambda rest: rest, target, start, STEPS[quality], tolerance=TOLERANCE * least
         )
         ratios = found.view(*shape[:2], *system.shape)
-        constant, level, _ = ((values - self._measure(ratios)) @ self._duals).unbind(2)
-        return ratios + constant[..., None, None], level[..., None, None]
+        constant = ((values - self._measure(ratios)) @ self._duals)[..., 0]
+        return ratios + constant[..., None, None]
 
     def _fine(self, coarse: Tensor) -> Tensor:
         fine: Tensor = interpolate(coarse, self._light.shape[-2:], mode="bilinear")

@@ -6,7 +6,8 @@ Y holds the measurements (channels, patterns), S the profiles and X their images
 number of profiles, whatever the patterns are. Each channel is divided by its own noise first.
 
 Frames from all through a series give the subspace. Every other frame is then tested against it, so
-that a dye that is there for a moment adds its profile too.
+that a dye that is there for a moment adds its profile too. The mean arrival time is always kept,
+however little it varies, since lifetimes are read from it.
 """
 
 import math
@@ -22,6 +23,8 @@ from codedlight.singlepixel.sharing.channels.noise import ChannelNoise, directio
 
 MOST_FRAMES, MOST_VALUES = 32, 2**21
 """The sample has so many frames, or as many as hold so many readings."""
+ONSET = 0.01
+"""A decay starts where it has risen by this share of its height."""
 MOST_WIDTH = 512
 """Of the matrix whose eigenvectors are taken, if both its sides could be longer."""
 
@@ -31,13 +34,19 @@ class Subspace:
     """Its coordinates, ``basis.T @ (channels / sigmas)``, have independent noise of variance 1."""
 
     basis: Array
-    """(channels, rank), orthonormal."""
+    """(channels, dimensions), orthonormal."""
     sigmas: Array
     """(channels,): the noise of a measurement, over the sample."""
     detail: Array
-    """(rank, rank): the coordinates' products over the sample's detail, without the noise."""
+    """(dimensions, dimensions): the coordinates' products over the sample's detail."""
     mean: Array
     """The same for its measurements of the mean light."""
+    noise_energy: float
+    """What noise alone adds to the diagonal of ``detail``."""
+    rank: int
+    """How many profiles stand above the noise."""
+    times: Array
+    """(bins,): each one's place after the pulse. With no h axis it is one 0."""
     noise: ChannelNoise
     excess: float
     """The real variance over that of ``noise``."""
@@ -68,12 +77,22 @@ def find_subspace(reader: Reader, progress: Progress) -> Subspace:
             sample += witnesses
         progress("Finding the profiles", done, len(blocks))
     sigmas = sigmas_of(sample)
-    basis = np.linalg.qr(profiles / sigmas[:, None]).Q
+    times, whitened = _arrival_times(profiles[:, 0], channels.bins), profiles / sigmas[:, None]
+    if times.any():
+        whitened = np.c_[whitened, sigmas * np.resize(times, len(sigmas))]
+    basis = np.linalg.qr(whitened).Q
     seen = (basis.T / sigmas) @ np.concatenate([one.columns for one in sample])
     detail, mean = (side_by_side([part]) for part in (seen[..., :-2], seen[..., -2:-1]))
-    energies, axes = np.linalg.eigh(detail @ detail.T)
-    signal = (axes * (energies - excess * detail.shape[1]).clip(min=0)) @ axes.T
-    return Subspace(basis, sigmas, signal, mean @ mean.T, noise, excess)
+    energies = detail @ detail.T, mean @ mean.T, excess * detail.shape[1]
+    return Subspace(basis, sigmas, *energies, profiles.shape[1], times, noise, excess)
+
+
+def _arrival_times(profile: Array, bins: int) -> Array:
+    """Each bin, counted from the one in which the decay of a ``profile`` starts to rise."""
+    decay = profile.reshape(-1, bins).sum(0) * np.sign(profile.sum())
+    rise = np.roll(decay - decay.min(), -1 - decay.argmax())
+    start = decay.argmax() + 2 + np.flatnonzero(rise < ONSET * rise[-1]).max(initial=0)
+    return np.asarray((np.arange(bins) - start) % bins)
 
 
 def _with_rare_profiles(
