@@ -14,6 +14,7 @@ SECTIONS = (
     "models",
     "trust_singlepixel",
     "spi_instruments",
+    "spi_channels",
     "spi_movies",
     "fpm",
     "fpm_prediction",

@@ -100,7 +100,7 @@ def test_the_shown_frame_is_solved_with_its_own_set_and_all_its_channels(names):
         slice(None) if name == "c" else slice(shown[name], shown[name] + 1) for name in names
     )
     np.testing.assert_allclose(data[...], truth[kept], atol=0.05)
-    assert keywords["translate"][:3] == tuple(0 if name == "c" else shown[name] for name in names)
+    assert keywords["translate"][:3] == tuple(500 if name == "c" else shown[name] for name in names)
     own = patterns[40:80].reshape(40, 16)  # The sixth frame has the second of four sets.
     ((raw, _, _),) = capture_layers(whole)
     projected = own.T @ own @ truth[index].ravel()

@@ -69,7 +69,7 @@ def _blamed_half(fit: Prediction, sigmas: Array) -> Array:
     else:
         # No difference exceeds its sum, and the all-on pattern's equals it and is positive.
         level = level * (predictor.sums.shape / np.median(predictor.sums.shape)).repeat(2)
-        beyond = abs(mended) / level - 1
+        beyond = (abs(mended) / level - 1).clip(max=1e100)  # A dark frame has no level.
         beyond = np.where(predictor.is_all_on.repeat(2), abs(beyond), beyond.clip(min=0))
         distance = (
             (beyond / 0.1) ** 2 - sigmas**2 - predictor.is_all_on.repeat(2) * 10 * np.sign(mended)

@@ -46,7 +46,8 @@ class DecayModel:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**record | {"response": np.array(record["response"])})
+        keys: dict[str, Any] = record | {"response": np.array(record["response"])}
+        return cls(**keys)
 
     @cached_property
     def _widths(self) -> Array:

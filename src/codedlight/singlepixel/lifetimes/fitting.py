@@ -95,7 +95,7 @@ def _gaussians(bare: DecayModel, decay: Array) -> Iterator[DecayModel]:
     (low,) = np.nonzero(decay[:peak] < (decay[peak] + decay.min()) / 2)
     middle = low.max(initial=-1) + 1
     rise = max(peak - middle + 1, 1)
-    for width in rise * np.geomspace(0.1, 1.5, 8):
+    for width in rise * np.geomspace(0.1, 1.5, 16):
         offsets = np.arange(-math.ceil(4 * width * steps), math.ceil(4 * width * steps) + 1) / steps
         shares = np.exp(-0.5 * (offsets / width) ** 2)
         start_ns = (middle + offsets[0]) * bare.bin_ns

@@ -46,7 +46,7 @@ class Decays(NamedTuple):
         lit = self.counts[:, np.isfinite(self.light)].sum(1)
         typical = model.lifetimes_ns(lit @ model.times_ns / lit.sum()) if lit.any() else np.nan
         typical = float(np.nan_to_num(typical, nan=period_ns / 5))
-        keys = {"axis": 0, "sample_phase": 2 * np.pi * model.times_ns / period_ns}
+        keys: dict[str, Any] = {"axis": 0, "sample_phase": 2 * np.pi * model.times_ns / period_ns}
         _, real, imag = phasor_from_signal(self.counts, **keys)
         reference = phasor_from_signal(model.decays(np.array([typical]))[0], **keys)
         real, imag = phasor_calibrate(real, imag, *reference, 1000 / period_ns, typical)

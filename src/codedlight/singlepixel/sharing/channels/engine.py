@@ -78,7 +78,7 @@ class ChannelsEngine:
         solvers, sides = self._solvers(channels), self._setup.image.shape
         if self._settings.method == "back-projection":  # A raw view of each channel.
             self._alone()(data, destination, progress)
-            summed = solvers.summed(channels.summed, Destination(_Nowhere()), progress)
+            summed = solvers.summed(channels.summed, _into([]), progress)
             return Findings(channels).remarks(summed, None)
         with ExitStack() as files, one_blas_thread(), torch.inference_mode():
 
@@ -89,15 +89,14 @@ class ChannelsEngine:
                 ]
 
             held = [] if solvers.parts else scratches()
-            sinks: list[Any] = held or [_Nowhere()]
-            summed = solvers.summed(channels.summed, Destination(*sinks), progress)
+            summed = solvers.summed(channels.summed, _into(held), progress)
             reader = Reader(channels, solvers.sets, bool(REPAIRS & summed.details.keys()))
             subspace = find_subspace(reader, progress)
             mixing, parts = mixing_of(subspace), None
             if solvers.parts:
-                sinks = held = scratches(mixing.parts)
+                held = scratches(mixing.parts)
                 readings = _readings_of_parts(reader, mixing)
-                parts = solvers.parts(readings, Destination(*sinks), progress)
+                parts = solvers.parts(readings, _into(held), progress)
             mixer = Mixer(reader, subspace, mixing, self._settings, parts)
             blocks = list(channels.blocks(most=BLOCK_PIXELS // (channels.count * math.prod(sides))))
             for done, box in enumerate(blocks, 1):
@@ -111,6 +110,10 @@ class _Nowhere:
 
     def write(self, *_: Any, **__: Any) -> None:
         pass
+
+
+def _into(held: list[Scratch]) -> Destination:
+    return Destination(held[0] if held else _Nowhere(), held[1] if len(held) > 1 else None)
 
 
 def _of_parts(summed: SinglePixelSetup) -> SinglePixelSetup:

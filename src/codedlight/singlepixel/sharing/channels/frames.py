@@ -133,7 +133,7 @@ def _repaired(predictor: Predictor, light: Array) -> Array:
     stored = torch.from_numpy(as_stored(light.sum(1), table))
     fit = repair(predictor, stored.float().double()).fit
     mended = [_like_sum(predictor, *pair) for pair in zip(light, fit.light, strict=True)]
-    return np.stack(mended) / fit.gains.repeat(table.per_pattern, axis=1)[:, None]
+    return np.asarray(np.stack(mended) / fit.gains.repeat(table.per_pattern, axis=1)[:, None])
 
 
 def _like_sum(predictor: Predictor, light: Array, mended: Array) -> Array:

@@ -56,7 +56,7 @@ class Mixer:
         values, noise = weights @ frames.values, (noise @ np.square(weights).T)[..., None]
         tensors = [torch.from_numpy(each).float() for each in (light, values, noise)]
         solver = RatioSolver(frames.predictor.solver.system, tensors[0])
-        rest = solver.solve(*tensors[1:], quality, bool(widths))
+        rest = solver.solve(tensors[1], tensors[2], quality, bool(widths))
         if variances is not None and rest.variances is not None:
             variances = np.concatenate([variances, rest.variances.numpy()], 1)
         return np.concatenate([images, rest.images.numpy()], 1), variances

@@ -142,7 +142,9 @@ class ChannelNoise:
         for _ in range(4):
             whitened = columns / np.sqrt(variances)[:, None]
             vectors, energies = principal(whitened)
-            basis = vectors[:, : rank(energies, *columns.shape, self.most_excess)[0]]
+            basis = vectors[
+                :, : rank(energies, len(columns), columns.shape[1], self.most_excess)[0]
+            ]
             rest = np.square(whitened - basis @ (basis.T @ whitened)).mean(1)
             # A channel that makes most of a profile has nothing to disagree with.
             spare = 1 - np.square(basis).sum(1)

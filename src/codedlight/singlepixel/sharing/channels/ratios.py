@@ -52,7 +52,7 @@ class RatioSolver:
         offset = system.scale * (system.model.mode != "pairs")
         free = system.measure(self._guide[:, 0]), offset
         self._free = torch.stack(torch.broadcast_tensors(*free), 1)
-        """(frames, 2, count): what the constant and an offset, which have no prior, do to the readings."""
+        """(frames, 2, count): the readings of the constant and of an offset. They have no prior."""
         lengths = self._free.norm(dim=2, keepdim=True).clamp(min=TINY)
         self._duals = torch.linalg.pinv(self._free / lengths, rtol=1e-3) / lengths.mT
 
@@ -60,7 +60,7 @@ class RatioSolver:
         return self._system.measure(self._guide * ratios)
 
     def _without_free(self, values: Tensor) -> Tensor:
-        return values - values @ self._duals @ self._free
+        return values.sub(values @ self._duals @ self._free)
 
     def solve(self, values: Tensor, noise: Tensor, quality: Quality, errors: bool) -> Ratios:
         """From measurements (frames, images, count), and their variances (frames, images, 1)."""
@@ -106,7 +106,7 @@ class RatioSolver:
         )
         ratios = found.view(*shape[:2], *system.shape)
         constant = ((values - self._measure(ratios)) @ self._duals)[..., 0]
-        return ratios + constant[..., None, None]
+        return ratios.add(constant[..., None, None])
 
     def _fine(self, coarse: Tensor) -> Tensor:
         fine: Tensor = interpolate(coarse, self._light.shape[-2:], mode="bilinear")

@@ -20,7 +20,7 @@ class Scratch:
 
     def __init__(self, shape: tuple[int, ...], near: Destination) -> None:
         """It is kept beside the result if that is a file, as the temporary folder may be small."""
-        folder = near.resume_folder and near.resume_folder.parent
+        folder = str(near.resume_folder.parent) if near.resume_folder else None
         self._file = SpooledTemporaryFile(HELD_BYTES, dir=folder)  # noqa: SIM115
         if 4 * math.prod(shape) > HELD_BYTES:
             self._file.rollover()

@@ -5,6 +5,7 @@ import torch
 
 from codedlight.core.arrays import Array
 from codedlight.core.remarks import Remarks, which_frames
+from codedlight.io.arrays.lazy import Box, box_shape
 from codedlight.singlepixel.diagnostics.faults import REGULARISATION_ERROR
 from codedlight.singlepixel.diagnostics.verdict import UNSUPPORTED, WRONG_MODEL
 from codedlight.singlepixel.physics.forward import bin_pixels
@@ -62,10 +63,10 @@ class Findings:
         self._frames = {cause: np.zeros(channels.series, bool) for cause in CAUSES}
         self._first: dict[str, int] = {}
 
-    def add(self, cause: str, box: tuple[slice, ...], failed: Array) -> None:
+    def add(self, cause: str, box: Box, failed: Array) -> None:
         """``failed`` is (frames, channels), for a block of the series."""
         if failed.any():
-            self._frames[cause][(*box, ...)].flat = failed.any(1)
+            self._frames[cause][box] = failed.any(1).reshape(box_shape(box))
             self._first.setdefault(cause, int(np.argwhere(failed)[0, 1]))
 
     def _where(self, cause: str) -> str:
