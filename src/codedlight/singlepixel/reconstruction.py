@@ -21,7 +21,8 @@ from codedlight.run.threads import on_threads, one_blas_thread
 from codedlight.singlepixel.diagnostics.scores import FrameScores
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.batch import BatchSolver, SolvedBatch
-from codedlight.singlepixel.solvers.series import SeriesSolver, pieces, with_margin
+from codedlight.singlepixel.solvers.series import SeriesSolver
+from codedlight.singlepixel.solvers.together import pieces, with_margins
 
 Index: TypeAlias = tuple[int | slice, ...]
 Solver: TypeAlias = Callable[..., SolvedBatch]
@@ -66,8 +67,8 @@ class SinglePixelEngine:
             settings = replace(settings, model=load_model(settings.model))
         self.setup, self.settings = setup, settings
         self.crop = settings.crop(setup.image.shape)
-        self.solver = BatchSolver(setup.of_set(0), settings)
         self.series = SeriesSolver(setup, settings) if is_series else None
+        self.solver = self.series.of_sets[0] if self.series else BatchSolver(setup, settings)
 
     def _batches(self, leading: tuple[int, ...]) -> Iterator[Index]:
         """Indices of whole rows of the leading axes, as many as fit in a batch."""
@@ -120,9 +121,8 @@ class SinglePixelEngine:
         def job(index: Index) -> tuple[Array, Array, slice]:
             piece = index[axis]
             assert isinstance(piece, slice)
-            seen = with_margin(piece, solver.margin, leading[axis])
+            seen, wanted = with_margins(piece, solver.margin, leading[axis])
             index = (*index[:axis], seen, *index[axis + 1 :])
-            wanted = slice(piece.start - seen.start, piece.stop - seen.start)
             return np.asarray(data[index]), np.array(sets[index]), wanted
 
         results = self._run(solver, self.setup, map(job, indices), len(indices))
@@ -172,7 +172,7 @@ def _likelier(solver: SeriesSolver, data: Sliceable, sets: Array, axes: list[int
     firsts = rng.integers(leading - steps.sum(0), size=(COMPARED_FRAMES, len(leading)))
     places = [tuple(map(int, place)) for step in (0, *steps) for place in firsts + step]
     readings = np.array([data[place] for place in places])
-    images = solver.alone(readings, np.array([sets[place] for place in places]))
+    images = solver.each_alone(readings, np.array([sets[place] for place in places]))[0].images
     images = images.reshape(1 + len(axes), COMPARED_FRAMES, -1)
     images /= abs(images).mean(2, keepdims=True) + 1e-30
     changes = np.median(np.square(images[1:] - images[0]).mean(2), axis=1)

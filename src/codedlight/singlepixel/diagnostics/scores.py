@@ -91,6 +91,8 @@ class SharingScores(PerFrame):
     """The share of its image that was made with them. The rest is the frame solved alone."""
     period_px: Tensor
     """The finest detail that they and its own readings support, as a line and a gap."""
+    support: Tensor
+    """As in ``Shared``."""
 
 
 @dataclass(frozen=True)

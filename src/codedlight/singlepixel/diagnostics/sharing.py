@@ -24,23 +24,20 @@ STORED_FRAMES = 1000
 """So many frames that stood alone, or began to take other sets, are listed in a result."""
 
 
-def with_neighbours(
-    scores: FrameScores, shared: Shared, weight: Tensor, misfit: Tensor, noise: Tensor
-) -> FrameScores:
-    """The scores of frames whose images were ``shared`` by this ``weight``.
-
-    ``misfit`` is the shared image's, and ``noise`` the share of its values' variance that is error.
-    """
+def with_neighbours(scores: FrameScores, shared: Shared, misfit: Tensor) -> FrameScores:
+    """The scores of frames once they were ``shared``, with the ``misfit`` of the shared images."""
     fit, faults = scores.fit, scores.faults
     assert fit is not None
-    enough = AMPLE_LOG_ODDS + SUPPORT_A_READING * shared.values.shape[1]
-    is_borne_out = shared.support > enough
+    assert scores.sharing is not None
+    weight, noise = scores.sharing.weight, shared.variances / shared.values.var(1)
+    least = AMPLE_LOG_ODDS / shared.values.shape[1]
+    is_borne_out = shared.support > least + SUPPORT_A_READING
     is_unrelated = ~is_borne_out & (
-        MISSING * shared.usual_support > shared.support.clamp(min=AMPLE_LOG_ODDS)
+        MISSING * shared.usual_support > shared.support.clamp(min=least)
     )
     is_shared = weight >= MOSTLY
     is_vouched = is_borne_out & is_shared
-    is_stray = is_borne_out & ~is_shared & ~fit.supported & (weight.median() >= MOSTLY)
+    is_stray = ~is_shared & ~fit.supported & (is_vouched.float().mean() >= MOSTLY)
     # These tests judge the frame's own image, which the shared one has replaced.
     of_own_image = "dark", "scrambled", "noise_alone", "negative", "unfit"
     faults = replace(

@@ -67,8 +67,8 @@ CAUSES = {
         "pattern file, its order and [patterns] per_frame."
     ),
     "stray": (
-        "The readings agree neither with their neighbours nor with each other in {}. Check that no "
-        "frame was lost or stored twice there, which would give it another set of patterns."
+        "The readings seem not to belong to their set of patterns in {}. Check that no frame was "
+        "lost or stored twice there, and that the series began with the first set."
     ),
     "noisy": (
         "Noise hides so much of the specimen in {} that a second exposure would give a different "

@@ -15,7 +15,6 @@ from codedlight.singlepixel.learned.prior import DARKEST_MEAN, Prior
 from codedlight.singlepixel.physics.detector import linearise
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
-from codedlight.singlepixel.sharing.neighbours.grid import resampled
 from codedlight.singlepixel.sharing.neighbours.live import Filters, Tracker
 from codedlight.singlepixel.solvers.cycle import CycleSolver
 from codedlight.singlepixel.solvers.series import why_alone
@@ -30,7 +29,7 @@ class _Prepared:
         self.made_for = setup, settings
         self.filters = Filters(setup, settings.neighbours)
         self._rows = torch.from_numpy(self.filters.rows[:, :-1]).flatten(0, 1)
-        self._shape, self._solver = setup.image.shape, None
+        self._solver = None
         # The filters' own image is within 1 dB of the default method's, and many times quicker.
         if settings.model is not None or settings.method == "tv":
             self._solver = CycleSolver(setup, settings, is_live=True)
@@ -41,7 +40,7 @@ class _Prepared:
     def finished(self, images: Tensor, variances: Tensor, means: Tensor) -> Tensor:
         """The full images, from what a ``Tracker`` gave for frames with these mean pixels."""
         if self._solver is None:
-            return resampled(images * means[:, None, None], self._shape).clamp_(min=0)
+            return self.filters.sets.enlarged(images * means[:, None, None])
         unit = self.filters.sets.unit * means
         values = images.flatten(1) @ self._rows.T * unit[:, None]
         return self._solver(values, variances * unit**2, means).images

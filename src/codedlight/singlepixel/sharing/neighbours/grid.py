@@ -25,6 +25,12 @@ def shape_for(cells: float, within: tuple[int, int]) -> tuple[int, int]:
     return down, across
 
 
+def frequencies(shape: tuple[int, int], coarse: tuple[int, int]) -> Tensor:
+    """Of each cosine (y, x) of a grid, over the highest of a ``coarse`` one."""
+    down, across = (torch.arange(side) / own for side, own in zip(shape, coarse, strict=True))
+    return torch.hypot(down[:, None], across)
+
+
 @lru_cache(maxsize=64)
 def _resampling(before: int, after: int) -> Tensor:
     kept = min(before, after)

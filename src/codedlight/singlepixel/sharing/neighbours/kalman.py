@@ -91,7 +91,7 @@ class Smoothed:
     flow: Tensor
     """Of each of the flow's modes."""
     log_densities: Tensor
-    """Of the readings given those before them, but for a constant."""
+    """(frames, 2): of the readings given those before, but for a constant. Real, and expected."""
 
 
 def smooth(
@@ -130,7 +130,8 @@ def smooth(
     changes[:1] += process.start.of(process.start.cosines(of_change[:1]))
     images = transport.accumulated(changes) + flash + torch.cat([expected, -drawn], 1)
     densities = torch.stack([gain.whitening.diagonal().log().sum() for gain in updates])
-    densities = densities[:, None] - torch.stack(surprises).square().sum(1) / 2
+    squares = torch.stack(surprises)[..., 0].square().sum(1)
+    densities = densities[:, None] - torch.stack([squares, 0 * squares + values.shape[1]], 1) / 2
     return Smoothed(images, of_readings, of_change, of_flash, change, flash, flow, densities)
 
 

@@ -18,19 +18,10 @@ from torch import Tensor
 
 from codedlight.singlepixel.learned.prior import gaussian_matrix
 from codedlight.singlepixel.sharing.neighbours.events import with_events
+from codedlight.singlepixel.sharing.neighbours.grid import frequencies
 from codedlight.singlepixel.sharing.neighbours.kalman import Smoothed, pull_of_steps
 from codedlight.singlepixel.sharing.neighbours.process import Dynamics, Process, Series
 
-START_LAW, CHANGE_LAW, FLASH_LAW = (3.5, 0.3), (3.5, 0.45), (3.0, 0.45)
-"""Each spectrum's exponent, and its corner over the coarse grid's highest frequency, at first."""
-FIRST_FLOW, FIRST_STEP, FIRST_JITTER = 0.2, 0.025, 0.03
-"""The standard deviations from which the flow's are learned, in coarse cells a frame."""
-FIRST_GAIN = 1e-3
-"""The variance of the brightness's change from which its own is learned."""
-LEAST_CHANGE, FLICKER_SHARE = 0.01, 0.1
-"""Learning starts from this share of the specimen's variance or more, and the flicker from that."""
-LAG_POWER = 0.5
-"""Change grows more slowly than the time between two frames once they have little in common."""
 HASTE = 1.8
 """A variance that should be 0 falls only slowly, so falling ratios are raised to this power."""
 PLACE_CELLS, PLACE_FRAMES, PLACE_FREEDOM = 1.5, 4.0, 8.0
@@ -39,68 +30,6 @@ FRAME_FREEDOM, SUDDEN = 5.0, 3.0
 """κ for a whole frame, and the factor above which it differs from the others beyond chance."""
 BAND_FREEDOM, BANDS_AN_OCTAVE = 8.0, 1.5
 """Spectra are corrected in rings of frequency."""
-
-
-def _frequencies(shape: tuple[int, int], coarse: tuple[int, int]) -> Tensor:
-    """Of each cosine (y, x), over the highest of the ``coarse`` grid."""
-    down, across = (torch.arange(side) / own for side, own in zip(shape, coarse, strict=True))
-    return torch.hypot(down[:, None], across)
-
-
-def first_guess(
-    series: Series, energies: Tensor, flat: Tensor, coarse: tuple[int, int]
-) -> Dynamics:
-    """Dynamics on the ``coarse`` grid that share too little rather than too much.
-
-    ``energies`` (sets, count, y, x) is the variance that each reading takes from a cosine that adds
-    a variance of 1 to the pixels, and ``flat`` (sets, count) its reading of an even field.
-    """
-    frequencies = _frequencies((energies.shape[2], energies.shape[3]), coarse)
-    start, change, flash = (
-        (spectrum := (1 + (frequencies / corner).square()) ** (-exponent / 2)) / spectrum.sum()
-        for exponent, corner in (START_LAW, CHANGE_LAW, FLASH_LAW)
-    )
-    detail = start * (frequencies > 0)  # Every frame has a mean of 1.
-    expected = (energies.flatten(2) @ detail.flatten())[series.sets]
-    # Readings count for less as their noise exceeds the usual, so those left out count for nothing.
-    weights = (series.variances.median() / series.variances).clamp(max=1).square()
-    scale = (weights * expected).sum().clamp(min=1e-30)
-    excess = (series.values - flat[series.sets]).square() - series.variances
-    hidden = (weights * series.variances).sum() / math.sqrt(excess.numel())
-    variance = float(torch.maximum((weights * excess).sum(), hidden) / scale)
-    share, frames = _changed_share(series, weights, expected * variance), len(series.values)
-    fields, ones = torch.ones(frames, *coarse), torch.ones(frames)
-    return Dynamics(
-        images=fields,
-        spectrum=variance * start,
-        change_spectrum=change,
-        flash_spectrum=flash,
-        change=share * variance,
-        places=fields,
-        frames=ones,
-        steps=0 * fields,
-        flicker=FLICKER_SHARE * share * variance,
-        flashes=0 * fields,
-        gain=FIRST_GAIN,
-        gains=ones,
-        flow=torch.zeros(frames, 2, *coarse),
-        flow_variances=torch.tensor([[FIRST_FLOW, FIRST_STEP, FIRST_JITTER]] * 2).square(),
-        noise=1.0,
-        noises=ones,
-    )
-
-
-def _changed_share(series: Series, weights: Tensor, expected: Tensor) -> float:
-    """Roughly how much of the specimen's variance is new in each frame, from repeats of a set."""
-    repeats = torch.nonzero(series.sets[1:] == series.sets[0])
-    if not len(repeats):
-        return 5 * LEAST_CHANGE
-    lag = int(repeats[0]) + 1
-    both = weights[lag:] * weights[:-lag]
-    excess = (series.values[lag:] - series.values[:-lag]).square()
-    excess -= series.variances[lag:] + series.variances[:-lag]
-    shares = (both * excess).sum(1) / (both * expected[lag:]).sum(1).clamp(min=1e-30)
-    return min(max(float(shares.median()) / lag**LAG_POWER, LEAST_CHANGE), 1)
 
 
 def _apart(energies: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,9 +58,9 @@ def _of_frames(factors: Tensor, energies: Tensor) -> tuple[Tensor, Tensor]:
 def _corrected(spectrum: Tensor, cosines: Tensor, keeps_level: bool) -> Tensor:
     """A spectrum, from the estimates of its cosines (frames, 1 + draws, y, x) at variance 1."""
     height, width = cosines.shape[2:]
-    frequencies = _frequencies((spectrum.shape[0], spectrum.shape[1]), (height, width))
+    places = frequencies((spectrum.shape[0], spectrum.shape[1]), (height, width))
     # What the coarse grid cannot see follows the finest ring that it can.
-    bands = (BANDS_AN_OCTAVE * (1 + 8 * frequencies.clamp(max=1)).log2()).long()
+    bands = (BANDS_AN_OCTAVE * (1 + 8 * places.clamp(max=1)).log2()).long()
     own, by_chance = (
         torch.bincount(
             bands[:height, :width].flatten(), part.sum(0).flatten(), int(bands.max()) + 1
@@ -171,18 +100,22 @@ def learned(dynamics: Dynamics, process: Process, smoothed: Smoothed, series: Se
     )
     own = own * (by_chance.sum() + 1) / (own.sum() + 1)
     of_noise = smoothed.pull_of_readings.square() * process.variances[:, None]
+    spectrum = _corrected(dynamics.spectrum, process.start.cosines(pull[:1]), False)
+    # Detail finer than the grid shows only as noise.
+    finer = spectrum * max(_ratio(of_noise * (1 - process.measured_share[:, None])), 1)
+    finer[: grid.shape[0], : grid.shape[1]] = spectrum[: grid.shape[0], : grid.shape[1]]
     noises, of_noise = _of_frames(dynamics.noises, of_noise * process.measured_share[:, None])
     noise = dynamics.noise * _ratio(of_noise)
     gains, of_gain = _of_frames(dynamics.gains, (pull @ process.gain[..., None]).square())
     dynamics = replace(
         dynamics,
         images=smoothed.images[:, 0].view_as(dynamics.images),
-        spectrum=_corrected(dynamics.spectrum, process.start.cosines(pull[:1]), False),
+        spectrum=finer,
         change_spectrum=_corrected(dynamics.change_spectrum, process.change.cosines(pull), True),
-        change=dynamics.change * ratio,
+        change=min(dynamics.change * ratio, dynamics.most_change),
         places=(dynamics.places * own + PLACE_FREEDOM) / (by_chance + PLACE_FREEDOM),
         frames=frames,
-        flicker=dynamics.flicker * _ratio(of_flash),
+        flicker=min(dynamics.flicker * _ratio(of_flash), dynamics.most_change / 2),
         gain=dynamics.gain * _ratio(of_gain),
         gains=gains,
         noise=max(noise, 1) if series.noise_is_known else noise,

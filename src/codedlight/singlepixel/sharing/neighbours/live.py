@@ -15,7 +15,6 @@ import torch
 
 from codedlight.core.arrays import Array
 from codedlight.singlepixel.setup import SinglePixelSetup
-from codedlight.singlepixel.sharing.neighbours.grid import shape_for
 from codedlight.singlepixel.sharing.neighbours.kalman import gains, smooth
 from codedlight.singlepixel.sharing.neighbours.process import Process
 from codedlight.singlepixel.sharing.neighbours.window import (
@@ -50,14 +49,8 @@ class Filters:
         self.shape, self.rows = grid.shape, rows.numpy()
         """Of the grid, and the sets on it, (sets, count + 1, cells)."""
         numbers = torch.arange(cycle * max(-(-SETTLING_FRAMES // cycle), 2)) % cycle
-        flat, coarse = (
-            self.sets.flat[numbers, :-1],
-            shape_for(coarse_cells(setup.pattern_count), grid.shape),
-        )
-        guess = self.sets.first_guess(self.sets.series(flat + 1, 0 * flat, numbers, True), coarse)
-        guess = replace(
-            guess.on(grid.shape), spectrum=guess.spectrum / guess.spectrum.sum(), flicker=0.0
-        )
+        flat = self.sets.flat[numbers, :-1]
+        guess = replace(self.sets.start.usual(len(numbers)).on(grid.shape), flicker=0.0)
         noise = self.sets.unresolved(guess, (1, 1))[:, :-1].mean() / SIGNAL_TO_NOISE
         series = self.sets.series(flat, noise.expand_as(flat), numbers, True)
         unresolved, parts = self.sets.unresolved(guess, grid.shape), []

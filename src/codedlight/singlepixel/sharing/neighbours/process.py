@@ -56,6 +56,8 @@ class Dynamics:
     """Likewise, for a variance of about 1."""
     change: float
     """The usual variance of a frame's change, at the mean brightness."""
+    most_change: float
+    """What the repeats of each set allow for it."""
     places: Tensor
     frames: Tensor
     """Factors on ``change``: a slowly varying field, and one for a whole frame's sudden change."""

@@ -11,21 +11,33 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from codedlight.core.devices import CPU
 from codedlight.core.settings import Quality
 from codedlight.singlepixel.per_frame import PerFrame
 from codedlight.singlepixel.physics.cosines import cosine_basis
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.physics.patterns import coarsest
 from codedlight.singlepixel.setup import SinglePixelSetup
-from codedlight.singlepixel.sharing.neighbours.grid import Grid, averaging, rows_on, shape_for
-from codedlight.singlepixel.sharing.neighbours.kalman import Smoothed, smooth
-from codedlight.singlepixel.sharing.neighbours.learning import first_guess, learned
+from codedlight.singlepixel.sharing.neighbours.grid import (
+    Grid,
+    averaging,
+    interpolated,
+    resampled,
+    rows_on,
+    shape_for,
+)
+from codedlight.singlepixel.sharing.neighbours.kalman import smooth
+from codedlight.singlepixel.sharing.neighbours.learning import learned
 from codedlight.singlepixel.sharing.neighbours.process import Dynamics, Process, Series
+from codedlight.singlepixel.sharing.neighbours.start import Start, repeat_lag
+from codedlight.singlepixel.solvers.upsampling import Upsampler
 
 COARSE_CELLS, LEAST_CELLS = 4.3, 144
 """The coarse grid has so many cells for each pattern of a set, and never fewer than these."""
 FINE_CELLS: dict[Quality, float] = {"fast": 1.1, "best": 1.45}
 """The fine grid has so many for each pattern of the cycle."""
+FINEST, FINER_SHARE = 2.5, 0.3
+"""It has so many times more if detail beyond it would add over this share to the noise."""
 MOST_COARSE_CELLS, MOST_CELLS = 1024, 4096
 """Time grows with the square of the cells, and so does memory: 64 MB for each covariance."""
 MOST_PATTERNS, MOST_VALUES = 4096, 2**27
@@ -61,6 +73,8 @@ class Shared(PerFrame):
     """(frames, all the cycle's patterns)."""
     variances: Tensor
     """(frames,): of those values' errors."""
+    noise: Tensor
+    """(frames,): the variance of its readings, as the whole window shows it."""
     errors: Tensor
     """(frames, y, x): the variance of each cell of the fine grid."""
     period: Tensor
@@ -68,8 +82,8 @@ class Shared(PerFrame):
     novelty: Tensor
     """(frames,): the share of its variance that the likelier neighbour does not have."""
     support: Tensor
-    """(frames,): the log odds that its window's sets predict each other, over their being
-    unrelated readings of the sizes that a specimen would give."""
+    """(frames,): the log odds, for each reading, that the sets of its cycle predict each other,
+    over their being unrelated readings of the sizes that a specimen would give."""
     usual_support: Tensor
     """(frames,): what a restless specimen of this contrast would give under these patterns."""
 
@@ -97,7 +111,16 @@ class Sets:
         self.flat = self._rows.sum((2, 3))
         """(sets, count + 1): the readings of an even field."""
         down, across = (cosine_basis(side) for side in self.shape)
-        self._energies = (down @ self._rows @ across.T).square_() * math.prod(self.shape)
+        cosines = down @ self._rows @ across.T * math.sqrt(math.prod(self.shape))
+        self.coarse = self.on(min(coarse_cells(self.count), MOST_COARSE_CELLS))
+        self.start = Start(cosines, self.flat, self.coarse.grid.shape)
+        self._energies, self._zoom = cosines.square_(), forward.zoom
+        self._upsample = Upsampler(self.shape, forward.zoom, CPU)
+
+    def enlarged(self, images: Tensor) -> Tensor:
+        """Images (frames, y, x) of any grid on the setup's, with no negative light."""
+        cells = resampled(images, self.shape).clamp(min=0) * self._zoom**2
+        return self._upsample(cells, non_negative=True, keep_sums=True)
 
     def on(self, cells: float) -> OnGrid:
         """The sets on a grid of about so many cells."""
@@ -111,9 +134,6 @@ class Sets:
         ones = torch.ones_like(values[:, :1])
         variances = torch.cat([variances, MEAN_ERROR**2 * ones], 1)
         return Series(torch.cat([values, ones], 1), variances, sets, is_known)
-
-    def first_guess(self, series: Series, coarse: tuple[int, int]) -> Dynamics:
-        return first_guess(series, self._energies, self.flat, coarse)
 
     def unresolved(self, dynamics: Dynamics, shape: tuple[int, int]) -> Tensor:
         """The variance (sets, count + 1) that detail finer than a grid adds to the readings."""
@@ -133,9 +153,9 @@ class Window:
     def __init__(self, setup: SinglePixelSetup, quality: Quality) -> None:
         self.sets, self._rounds = Sets(setup), ROUNDS[quality]
         cells = coarse_cells(setup.pattern_count)
-        self._coarse = self.sets.on(min(cells, MOST_COARSE_CELLS))
+        self._coarse = self.sets.coarse
         cells = max(cells, FINE_CELLS[quality] * setup.cycle_count)
-        self._fine = self.sets.on(min(cells, MOST_CELLS))
+        self._fine, self._finest = (self.sets.on(min(n * cells, MOST_CELLS)) for n in (1, FINEST))
 
     def _process(self, on: OnGrid, series: Series, dynamics: Dynamics, moves: bool) -> Process:
         unresolved = self.sets.unresolved(dynamics, on.grid.shape)
@@ -144,12 +164,11 @@ class Window:
 
     def __call__(self, series: Series) -> Shared:
         """Of at least two frames."""
-        dynamics = self.sets.first_guess(series, self._coarse.grid.shape)
+        dynamics = self.sets.start(series)
         # Motion shows in the images' slopes, so sharp ones are needed before anything is learned.
         restless = replace(dynamics, change=RESTLESS * dynamics.change)
         process = self._process(self._coarse, series, restless, moves=False)
-        smoothed = smooth(process, series.values, DRAWS)
-        usual_support = self._support(series, process, restless, smoothed)[1]
+        smoothed = smooth(process, series.values, 0)
         dynamics = replace(
             dynamics,
             images=smoothed.images[:, 0].view_as(dynamics.images),
@@ -158,11 +177,13 @@ class Window:
         for _ in range(self._rounds):
             process = self._process(self._coarse, series, dynamics, moves=True)
             dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
-        return self._finished(series, dynamics, usual_support)
+        return self._finished(series, dynamics, self._support(series, restless)[1])
 
     def _finished(self, series: Series, dynamics: Dynamics, usual_support: Tensor) -> Shared:
-        grid, rows = self._fine
-        process = self._process(self._fine, series, dynamics.on(grid.shape), moves=False)
+        beyond = self.sets.unresolved(dynamics, self._fine.grid.shape)[:, :-1].mean()
+        needs_more = beyond > FINER_SHARE * series.variances[:, :-1].median()
+        grid, rows = on = self._finest if needs_more else self._fine
+        process = self._process(on, series, dynamics.on(grid.shape), moves=False)
         smoothed = smooth(process, series.values, DRAWS)
         images, frames = smoothed.images, len(series.values)
         predicted = images @ rows[:, :-1].flatten(0, 1).T
@@ -172,28 +193,37 @@ class Window:
         return Shared(
             values=predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows)),
             variances=in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved,
-            errors=grid.averaged(errors.square().mean(1), 1.0),
+            noise=dynamics.noise * series.variances[:, :-1].median(1).values,
+            errors=interpolated(grid.averaged(errors.square().mean(1), 1.0), self._fine.grid.shape),
             period=_resolved_period(grid, errors, process.start.spectrum),
             novelty=novelty[:-1].minimum(novelty[1:]),
-            support=self._support(series, process, dynamics, smoothed)[0].expand(frames),
-            usual_support=usual_support.expand(frames),
+            support=self._support(series, dynamics)[0],
+            usual_support=usual_support,
         )
 
-    def _support(
-        self, series: Series, process: Process, dynamics: Dynamics, smoothed: Smoothed
-    ) -> Tensor:
-        """The real series', and the model's own. Only the first cycle counts, since a set that
-        comes again predicts itself under any patterns at all."""
-        sets = series.sets.tolist()
-        first = slice(next((n for n, one in enumerate(sets) if one in sets[:n]), len(sets)))
-        if first.stop < 2:
-            return torch.zeros(2)
-        signal = self.sets.unresolved(dynamics, (1, 1))[series.sets[first]]
-        noise, densities = process.variances[first], smoothed.log_densities[first].sum(0)
+    def _support(self, series: Series, dynamics: Dynamics) -> Tensor:
+        """(2, frames): the log odds a reading in each frame's cycle, real and of the model's own.
+
+        The past is forgotten at each cycle, since a set predicts itself under any patterns at all.
+        """
+        frames, lag = len(series.sets), repeat_lag(series.sets) or len(series.sets)
+        if lag < 2:
+            return torch.zeros(2, frames)
+        factors, cycles = dynamics.frames.clone(), torch.arange(frames) // lag
+        factors[lag::lag] = 1e30
+        process = self._process(self._coarse, series, replace(dynamics, frames=factors), False)
+        densities = smooth(process, series.values, 0).log_densities
+        signal, noise = self.sets.unresolved(dynamics, (1, 1))[series.sets], process.variances
         variances = torch.logspace(-1.5, 1.5, 13)[:, None, None] * signal + noise
-        squares = (series.values - self.sets.flat[series.sets])[first].square()
-        own = densities[0] + (squares / variances + variances.log()).sum((1, 2)).min() / 2
-        return torch.stack([own, densities[1:].mean() + (1 + (signal + noise).log()).sum() / 2])
+        squares = (series.values - self.sets.flat[series.sets]).square()
+        costs = (squares / variances + variances.log()).sum(2).T / 2
+        usual_costs = (1 + (signal + noise).log()).sum(1) / 2
+        # A few frames at the end say too little alone, and count with the cycle before.
+        cycles = cycles.clamp(max=max(round(frames / lag) - 1, 0))
+        members = (cycles == cycles[:, None]).float()
+        own = members @ densities[:, 0] + (members @ costs).amin(1)
+        usual = members @ (densities[:, 1] + usual_costs)
+        return torch.stack([own, usual]) / (members.sum(1) * self.sets.count)
 
 
 def _resolved_period(grid: Grid, errors: Tensor, spectrum: Tensor) -> Tensor:
@@ -205,7 +235,8 @@ def _resolved_period(grid: Grid, errors: Tensor, spectrum: Tensor) -> Tensor:
 
 def _finer_detail(process: Process, series: Series, images: Tensor, cycle: int) -> Tensor:
     """What the grid cannot hold of each set's values, from the nearest frame that read it."""
-    rest = (series.values - process.measure(images)[:, 0]) * (1 - process.measured_share)
+    is_noise = process.measured_share
+    rest = (series.values - process.measure(images)[:, 0]) * (1 - is_noise)
     frames = torch.arange(len(rest))
     has_set = series.sets == torch.arange(cycle)[:, None]
     distances = (frames[:, None, None] - frames).abs() + len(frames) * ~has_set
