@@ -19,7 +19,7 @@ class SinglePixelResult(Result):
 
     @cached_property
     def lifetime_ns(self) -> Array | None:
-        if "h" not in self.axes:
+        if self.layout.length("h") < 2:
             return None
         maps, remedy = self.lifetimes(), "Use lifetimes(), which is worked out as it is sliced."
         refuse_memory(maps.layout.size_bytes, f"lifetimes shaped {maps.layout.shape}", remedy)

@@ -4,7 +4,8 @@ Each pixel's spectrum is fitted as a non-negative sum of the dyes' spectra, by b
 pivoting: Kim and Park, SIAM J. Sci. Comput. 33, 3261 (2011), doi:10.1137/110821172. A spectrum adds
 up to 1, so a dye's map is its light in all the channels.
 
-Spectra that are not given are taken from the pixels that are most nearly of one dye alone.
+Spectra that are not given come from the readings where each dye has channels of its own. Otherwise
+they come from the pixels that are most nearly of one dye alone.
 """
 
 import math
@@ -12,6 +13,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +31,13 @@ MOST_FRAMES, MOST_PIXELS = 16, 2**14
 """Spectra are found in, and tested on, so many pixels of each of so many frames."""
 PUREST = 0.3
 """A dye's spectrum is that of the purest pixels that hold this share of its light."""
-DIMMEST = 0.05
-"""Of a channel's peak. A pixel that reaches this in no channel is too dim to be an example."""
+DIMMEST = 0.01
+"""No channel's noise is taken as that of less than this share of the brightest's light."""
+FEWEST_CHANNELS, FLANK, MOST_FOREIGN = 4, 0.2, 0.8
+"""A band's shape shows in so many channels a dye. It begins at this share of its peak. A spectrum
+that was found holds at most that much of another."""
+NEGATIVE, FAINT = 0.03, 0.05
+"""A part's spectrum is a dye's if less of it is negative, or if it has less of the light."""
 MOST_CONDITION = 1e4
 """Spectra that are more alike than this cannot be told apart in single precision."""
 UNEXPLAINED = 0.15
@@ -54,24 +61,58 @@ def amounts(spectra: Array, pixels: Array) -> Array:
     return np.asarray(found.T.clip(min=0))
 
 
-def find_spectra(pixels: Array, count: int) -> Array:
-    """The spectra (count, channels) of the purest of these pixels (channels, pixels)."""
-    peaks = pixels.max(1, keepdims=True)
-    pixels = pixels[:, (pixels > DIMMEST * np.maximum(peaks, DIMMEST * peaks.max())).any(0)]
-    rest, chosen = pixels / (pixels.sum(0) + np.median(pixels.sum(0)) / 2), []
+def find_spectra(
+    pixels: Array, count: int, wavelengths_nm: tuple[float, ...], parts: Array
+) -> Array:
+    """The spectra (count, channels) of the purest of these pixels (channels, pixels).
+
+    The ``parts`` that were solved have spectra too, each with no light in the others' channels.
+    """
+    # In units of shot noise, a faint dye in channels of its own counts for as much as it should.
+    means, remedy = pixels.mean(1, keepdims=True), "Give a smaller count."
+    scaled = pixels / np.sqrt(means + DIMMEST * means.max())
+    basis = np.linalg.eigh(scaled @ scaled.T).eigenvectors[:, ::-1][:, :count]
+    rest, total, chosen = basis.T @ scaled, pixels.sum(0), []
+    rest = rest / (total + total @ total / total.sum())
     for _ in range(count):
         chosen.append(np.square(rest).sum(0).argmax())
         axis = rest[:, chosen[-1]] / (np.linalg.norm(rest[:, chosen[-1]]) + 1e-300)
         rest = rest - np.outer(axis, axis @ rest)
-    spectra = _checked(pixels[:, chosen].T, "Give a smaller count.")
+    has_parts = len(parts) == count
+    spectra = _checked(parts.clip(min=0) if has_parts else pixels[:, chosen].T, remedy)
+    is_kept = parts.clip(max=0).sum(1) > -NEGATIVE if has_parts else np.zeros(count, bool)
     for _ in range(4):
         light = np.linalg.pinv(spectra.T) @ pixels
         for dye, own in enumerate(light.clip(min=0)):
-            order = np.argsort(-own / abs(light).sum(0))
+            order = np.argsort(-own / (abs(light).sum(0) + 1e-300))
             purest = order[: 1 + np.searchsorted(own[order].cumsum(), PUREST * own.sum())]
-            spectra[dye] = pixels[:, purest] @ own[purest]
-        spectra = _checked(spectra, "Give a smaller count.")
-    return spectra[np.argsort(spectra.argmax(1))]
+            if not (is_kept[dye] or (has_parts and own.sum() < FAINT * total.sum())):
+                spectra[dye] = pixels[:, purest] @ own[purest]
+        spectra = _checked(spectra, remedy)
+    order = np.argsort(wavelengths_nm) if wavelengths_nm else np.arange(len(pixels))
+    weights = np.square(spectra[:, order])
+    spectra = spectra[np.argsort(weights @ np.arange(len(order)) / weights.sum(1))]
+    if len(wavelengths_nm) >= FEWEST_CHANNELS * count:
+        spectra[:, order] = _purified(spectra[:, order])
+    return _checked(spectra, remedy)
+
+
+def _purified(spectra: Array) -> Array:
+    """Spectra from blue to red, less as much of each other as an emission band's shape demands.
+
+    A dye emits nothing where a bluer one begins to, and does not rise again with a redder one.
+    """
+    for dye, other in permutations(range(len(spectra)), 2):
+        own, theirs = spectra[dye], spectra[other]
+        rise = np.flatnonzero(theirs[: theirs.argmax() + 1] > FLANK * theirs.max())
+        if other < dye:
+            share = (own[rise] / theirs[rise]).min()
+        else:
+            start, peak = max(rise[0] - 1, own.argmax()), rise[-1]
+            share = max(own[peak] - own[start], 0) / max(theirs[peak] - theirs[start], 1e-9)
+        spectra[dye] = (own - min(share, MOST_FOREIGN) * theirs).clip(min=0)
+        spectra[dye] /= spectra[dye].sum()
+    return spectra
 
 
 def _checked(spectra: Array, remedy: str) -> Array:
@@ -131,7 +172,8 @@ def unmix(result: Result, given: Spectra | None, count: int | None) -> Result:
     elif not pixels.max() > 0:
         raise InputError("this image is black, and shows no spectra. Check its capture.")
     else:
-        names, spectra = [], find_spectra(pixels.clip(min=0), count)
+        parts = np.array(result.details.get("part_spectra", []))
+        names, spectra = [], find_spectra(pixels.clip(min=0), count, layout.emission_nm, parts)
     peaks = [
         f", {layout.emission_nm[at]:.0f} nm" if layout.emission_nm else ""
         for at in spectra.argmax(1)
@@ -163,7 +205,7 @@ def unmix(result: Result, given: Spectra | None, count: int | None) -> Result:
 def _remarks(
     result: Result, names: list[str], spectra: Array, missed: float, given: bool
 ) -> Remarks:
-    source = "the given spectra" if given else "spectra taken from the purest pixels"
+    source = "the given spectra" if given else "spectra found in the image"
     note = f"Unmixed with {source}, which miss {missed:.1%} of the image: {'; '.join(names)}."
     doubt = (
         f"The spectra miss {missed:.0%} of the image, so a dye is missing or its spectrum is "

@@ -41,8 +41,8 @@ class Decays(NamedTuple):
         from phasorpy.phasor import phasor_from_signal
 
         model, period_ns = self.model, self.model.period_ns or self.model.bins * self.model.bin_ns
-        if model.bins < 3:
-            raise InputError("a phasor needs three arrival-time bins. Record more.")
+        if model.bins < 3:  # Two gates give a lifetime, but cannot sample a sine and a cosine.
+            return Phasors(self.light, self.light * np.nan, self.light * np.nan, 1000 / period_ns)
         lit = self.counts[:, np.isfinite(self.light)].sum(1)
         typical = model.lifetimes_ns(lit @ model.times_ns / lit.sum()) if lit.any() else np.nan
         typical = float(np.nan_to_num(typical, nan=period_ns / 5))
@@ -77,7 +77,7 @@ def stands_out(light: Array) -> Array:
 def lifetimes(result: Result) -> Result:
     """``Result.lifetimes``."""
     layout = result.layout
-    if "h" not in layout.axes:
+    if layout.length("h") < 2:
         raise InputError(NO_BINS)
     if RECORD not in result.details:
         raise InputError("a back-projection is a raw view, with no lifetimes. Use another method.")

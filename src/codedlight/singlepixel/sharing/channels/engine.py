@@ -27,9 +27,6 @@ from codedlight.singlepixel.sharing.channels.scratch import Scratch
 from codedlight.singlepixel.sharing.channels.subspace import find_subspace
 from codedlight.singlepixel.sharing.channels.verdict import Findings
 
-REPAIRS = {"spikes", "slips", "drift"}
-"""The details that tell of faults within frames."""
-
 
 @dataclass(frozen=True)
 class _Solvers:
@@ -90,7 +87,7 @@ class ChannelsEngine:
 
             held = [] if solvers.parts else scratches()
             summed = solvers.summed(channels.summed, _into(held), progress)
-            reader = Reader(channels, solvers.sets, bool(REPAIRS & summed.details.keys()))
+            reader = Reader(channels, solvers.sets, summed.details)
             subspace = find_subspace(reader, progress)
             mixing, parts = mixing_of(subspace), None
             if solvers.parts:

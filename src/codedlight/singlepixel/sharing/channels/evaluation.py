@@ -49,7 +49,7 @@ class ChannelsScorer:
         return frame.transpose(*self._channels.order, -2, -1).reshape(-1, *frame.shape[-2:])
 
     def _gain_of_truth(self) -> float:
-        reader = Reader(self._channels, Sets(self._channels.summed_setup), repairs=True)
+        reader = Reader(self._channels, Sets(self._channels.summed_setup), {})
         products = np.zeros(2)
         for box in self._channels.blocks(most=1):
             ((_, frames),), total = reader(box), self._frame(self._truth, box).sum(0)

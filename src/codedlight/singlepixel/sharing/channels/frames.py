@@ -1,7 +1,9 @@
 """Blocks of frames as the subspace needs them: repaired as their sum was, and made linear."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,8 @@ from codedlight.singlepixel.sharing.channels.pooling import Channels
 
 LEAST_LIGHT = 0.25
 """No pattern's noise is taken as that of less than this fraction of the mean light."""
+REPAIRS = {"spikes", "slips", "drift"}
+"""The details that tell of faults within frames."""
 RUN = 9
 """A slip's size is read from so many readings in a row, as one may match another by chance."""
 
@@ -61,7 +65,7 @@ class Frames:
     def weights(self) -> Array:
         """(frames, 1, patterns): what gives every measurement the noise of the mean one."""
         system, table = self.predictor.solver.system, self.predictor.table
-        shares = system.scale.numpy()[None, None] ** -2.0
+        shares = system.scale.double().numpy()[None, None] ** -2.0
         if table.unit and table.mode != "differences" and not system.has_equal_sums:
             light = self.sums.sum(1, keepdims=True).clip(min=0) + 1 + table.dark_counts
             shares = light + LEAST_LIGHT * light.mean(2, keepdims=True)
@@ -83,18 +87,20 @@ class Frames:
     def split_mean(self, values: Array) -> tuple[Array, Array]:
         """Weighted measurements less what even light explains, and the size (..., 1) of that.
 
-        Each analogue channel may have an offset of its own, which is taken out first.
+        Each analogue channel may have an offset, which is taken out first if it differs from light.
         """
-        system, table, values = (
-            self.predictor.solver.system,
-            self.predictor.table,
-            values * self.weights,
-        )
-        flat = (system.flat_response / system.scale).numpy() * self.weights
-        least = 1e-4 * np.linalg.norm(flat, axis=2, keepdims=True) + 1e-30
-        if table.mode != "pairs" and not table.unit and system.count >= FEWEST_PATTERNS:
+        system, table = self.predictor.solver.system, self.predictor.table
+        flat = (system.flat_response / system.scale).numpy()
+        values, is_distinct = values * self.weights, np.ptp(flat) > 1e-4 * abs(flat).max()
+        flat = flat * self.weights
+        if (
+            table.mode != "pairs"
+            and not table.unit
+            and is_distinct
+            and system.count >= FEWEST_PATTERNS
+        ):
             values, flat = (_split(each, self.weights)[0] for each in (values, flat))
-        return _split(values, flat * (np.linalg.norm(flat, axis=2, keepdims=True) > least))
+        return _split(values, flat)
 
     @property
     def detail(self) -> Array:
@@ -110,11 +116,15 @@ def _split(values: Array, direction: Array) -> tuple[Array, Array]:
 
 
 class Reader:
-    """Reads ``channels``. With ``repairs``, it first undoes whatever faults their sum shows."""
+    """Reads ``channels``. Each frame is taken as its sum was, which that one's ``details`` tell."""
 
-    def __init__(self, channels: Channels, sets: Sets, repairs: bool) -> None:
-        self.channels, self._sets, self._repairs = channels, sets, repairs
-        self._numbers = set_numbers(channels.series_names, channels.series, channels.setup.cycle)
+    def __init__(self, channels: Channels, sets: Sets, details: Mapping[str, Any]) -> None:
+        self.channels, self._sets, self._repairs = channels, sets, bool(REPAIRS & details.keys())
+        stated = set_numbers(channels.series_names, channels.series, channels.setup.cycle)
+        offsets = np.zeros(stated.size, int)
+        for start, by in details.get("set_offsets", ()):
+            offsets[start:] = by
+        self._numbers = np.asarray((stated + offsets.reshape(stated.shape)) % channels.setup.cycle)
 
     def __call__(self, box: Box) -> list[tuple[Array, Frames]]:
         """A block's frames, set by set, each with their places in the block."""

@@ -129,6 +129,11 @@ class Mixer:
         own = Remarks(
             (note,) * (channels.count > 1), {"profiles": found, "dyes": self._mixing.parts}
         )
+        if "c" in channels.joint:
+            profiles = self._mixing.profiles.T[: self._mixing.parts]
+            spectra = profiles.reshape(-1, channels.shape[0], channels.bins).sum(2)
+            spectra = spectra / (abs(spectra).sum(1, keepdims=True) + 1e-300)
+            own += Remarks(details={"part_spectra": spectra.round(5).tolist()})
         if self._decays:
             own += self._decays.remarks(is_sound=not summed.doubts)
         return self._findings.remarks(summed + own, parts)
