@@ -39,7 +39,7 @@ plugins:
 
 nav:
   - index.md
-  - Single-pixel: [single-pixel.md, setup-single-pixel.md, single-pixel-calibration.md, design.md, models.md, spectra.md, lifetimes.md]
+  - Single-pixel: [single-pixel.md, setup-single-pixel.md, single-pixel-calibration.md, movies.md, design.md, models.md, spectra.md, lifetimes.md]
   - Fourier ptychography: [fpm.md, setup-fpm.md, calibration.md, phase.md, ten-frames.md, dpc.md]
   - Both microscopes:
       [files.md, outputs.md, report.md, troubleshooting.md, training.md, hardware.md, napari.md, clusters.md]

@@ -320,7 +320,7 @@ def test_the_error_that_patterns_are_designed_by_is_the_posteriors_variance():
         seen = covariance @ row
         covariance = covariance - seen.outer(seen) / (row @ seen + 0.3)
         left.append(covariance.trace())
-    problem = design._DesignProblem(prior.on_grid((4, 6), 1, CPU), (4, 6), noise=0.3)
+    problem = design.DesignProblem(prior.on_grid((4, 6), 1, CPU), (4, 6), noise=0.3)
     assert_near(
         problem.error(patterns[2:], after=patterns[:2]), torch.stack(left).log().mean(), 1e-3
     )
@@ -403,14 +403,10 @@ def test_a_networks_cells_are_upsampled_about_their_own_centres():
     assert_near(posterior.upsample((y + 2 * x).view(1, -1))[0, 2:-2, 2:-2], expected[2:-2, 2:-2])
 
 
-def test_patterns_are_designed_for_the_shot_noise_of_an_image_of_unit_mean(monkeypatch):
-    noises, problem = [], design._DesignProblem
-    monkeypatch.setattr(
-        design, "_DesignProblem", lambda *given: noises.append(given[2]) or problem(*given)
-    )
-    design.design_patterns(Prior(), (4, 8), 2, 2, photons=500, prefix=torch.ones(1, 4, 8))
+def test_patterns_are_designed_for_the_shot_noise_of_an_image_of_unit_mean():
     photons_a_unit = 500 / 32
-    assert noises == pytest.approx([500 / photons_a_unit**2])
+    problem = design.DesignProblem.of(Prior(), (4, 8), 2, photons=500)
+    assert problem.noise == pytest.approx(500 / photons_a_unit**2)
 
 
 def test_a_solved_frames_variances_are_in_the_readings_units():

@@ -20,16 +20,21 @@ MOST_OF_A_FRAME = 9.0
 """No frame counts for more, so that one alone cannot pay for a change and for the way back."""
 
 
-def found_sets(predictors: Sequence[Predictor], light: Array, stated: Array) -> Array:
-    """The sets (frames,) of consecutive frames' ``received`` light (frames, readings)."""
+def found_sets(
+    predictors: Sequence[Predictor], light: Array, stated: Array, is_trusted: bool
+) -> Array:
+    """The sets (frames,) of consecutive frames' ``received`` light (frames, readings).
+
+    The ``stated`` sets have a lead only if they are trusted.
+    """
     cycle, frames = len(predictors), np.arange(len(light))
     support = np.nan_to_num(np.stack([one.fit(light).signal.support for one in predictors], 1))
     gains = support[frames[:, None], (stated[:, None] + np.arange(cycle)) % cycle]
-    gains[:, 0] += FOR_EACH_FRAME
+    gains[:, 0] += FOR_EACH_FRAME * is_trusted
     gains = (gains - gains.max(1, keepdims=True)).clip(-MOST_OF_A_FRAME)
-    totals, came_from = -START * (np.arange(cycle) > 0), []
+    totals, came_from = -START * is_trusted * (np.arange(cycle) > 0), []
     for gain in gains:
-        changed = totals.max() - CHANGE
+        changed = totals.max() - (CHANGE if is_trusted else CHANGE / 2)
         came_from.append(np.where(totals >= changed, np.arange(cycle), totals.argmax()))
         totals = np.maximum(totals, changed) + gain
     offsets = [totals.argmax()]

@@ -24,17 +24,20 @@ STORED_FRAMES = 1000
 """So many frames that stood alone, or began to take other sets, are listed in a result."""
 
 
+def least_support(count: int) -> float:
+    """The support a reading above which a cycle of so many patterns is borne out."""
+    return SUPPORT_A_READING + AMPLE_LOG_ODDS / count
+
+
 def with_neighbours(scores: FrameScores, shared: Shared, misfit: Tensor) -> FrameScores:
     """The scores of frames once they were ``shared``, with the ``misfit`` of the shared images."""
     fit, faults = scores.fit, scores.faults
     assert fit is not None
     assert scores.sharing is not None
     weight, noise = scores.sharing.weight, shared.variances / shared.values.var(1)
-    least = AMPLE_LOG_ODDS / shared.values.shape[1]
-    is_borne_out = shared.support > least + SUPPORT_A_READING
-    is_unrelated = ~is_borne_out & (
-        MISSING * shared.usual_support > shared.support.clamp(min=least)
-    )
+    count = shared.values.shape[1]
+    is_borne_out = shared.support > least_support(count)
+    is_missing = MISSING * shared.usual_support > shared.support.clamp(min=AMPLE_LOG_ODDS / count)
     is_shared = weight >= MOSTLY
     is_vouched = is_borne_out & is_shared
     is_stray = ~is_shared & ~fit.supported & (is_vouched.float().mean() >= MOSTLY)
@@ -43,7 +46,7 @@ def with_neighbours(scores: FrameScores, shared: Shared, misfit: Tensor) -> Fram
     faults = replace(
         faults,
         noisy=faults.noisy * ~(is_shared & (noise < 1 - LEAST_RELIABILITY)),
-        unrelated=FAILED * is_unrelated,
+        unrelated=FAILED * (is_missing & ~is_borne_out),
         stray=FAILED * is_stray,
         **{name: getattr(faults, name) * ~is_vouched for name in of_own_image},
     )

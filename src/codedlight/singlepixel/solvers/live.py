@@ -15,9 +15,12 @@ from codedlight.singlepixel.learned.prior import DARKEST_MEAN, Prior
 from codedlight.singlepixel.physics.detector import linearise
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
-from codedlight.singlepixel.sharing.neighbours.live import Filters, Tracker
+from codedlight.singlepixel.sharing.neighbours.live import MOST_NOISE, Filters, Tracked, Tracker
 from codedlight.singlepixel.solvers.cycle import CycleSolver
 from codedlight.singlepixel.solvers.series import why_alone
+
+LEAST_MEMORY = 2.5
+"""With fewer frames in the filters' memory, a solver does better from a frame's own readings."""
 
 
 class _Prepared:
@@ -33,17 +36,30 @@ class _Prepared:
         # The filters' own image is within 1 dB of the default method's, and many times quicker.
         if settings.model is not None or settings.method == "tv":
             self._solver = CycleSolver(setup, settings, is_live=True)
+            each = (setup.of_set(number) for number in range(setup.cycle))
+            self._alone = [CycleSolver(one, settings, is_live=True) for one in each]
         sets = (ForwardModel.from_setup(setup.of_set(number)) for number in range(setup.cycle))
         self.mean_of = [MeanEstimator(forward, Prior()) for forward in sets]
         self._in_use.add(self)
 
-    def finished(self, images: Tensor, variances: Tensor, means: Tensor) -> Tensor:
-        """The full images, from what a ``Tracker`` gave for frames with these mean pixels."""
+    def finished(self, tracked: Tracked, means: Tensor, own: Tensor, sets: Array) -> Tensor:
+        """The full images of frames with these mean pixels, measurements and sets."""
+        images, variances = torch.from_numpy(tracked.images), torch.from_numpy(tracked.variances)
         if self._solver is None:
             return self.filters.sets.enlarged(images * means[:, None, None])
         unit = self.filters.sets.unit * means
-        values = images.flatten(1) @ self._rows.T * unit[:, None]
-        return self._solver(values, variances * unit**2, means).images
+        values, variances = images.flatten(1) @ self._rows.T * unit[:, None], variances * unit**2
+        ways = np.where(tracked.memories < LEAST_MEMORY, sets, -1)
+        if (ways < 0).all():
+            return self._solver(values, variances, means).images
+        found = torch.empty(len(sets), *self.made_for[0].image.shape)
+        for way in np.unique(ways):
+            at = ways == way
+            if way < 0:
+                found[at] = self._solver(values[at], variances[at], means[at]).images
+            else:
+                found[at] = self._alone[way](own[at], variances[at] / MOST_NOISE, means[at]).images
+        return found
 
     @classmethod
     def of(cls, setup: SinglePixelSetup, settings: Settings) -> "_Prepared":
@@ -75,8 +91,11 @@ class LiveSeries:
         if is_lit.any():
             unit = prepared.filters.sets.unit * means[is_lit]
             own = (measured.values[is_lit] / unit[:, None]).numpy()
-            found, variances = map(torch.from_numpy, self._tracker(own, sets[is_lit.numpy()]))
-            solved = prepared.finished(found, variances, means[is_lit]).numpy()
+            sets = sets[is_lit.numpy()]
+            tracked = self._tracker(own, sets)
+            solved = prepared.finished(
+                tracked, means[is_lit], measured.values[is_lit], sets
+            ).numpy()
             if is_lit.all():
                 return solved[:, *self._crop]
             images[is_lit.numpy()] = solved

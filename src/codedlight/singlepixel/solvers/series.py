@@ -19,7 +19,11 @@ from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS
 from codedlight.singlepixel.calibration.turns import found_sets
 from codedlight.singlepixel.diagnostics.scores import FrameScores
-from codedlight.singlepixel.diagnostics.sharing import offset_remarks, sharing_remarks
+from codedlight.singlepixel.diagnostics.sharing import (
+    least_support,
+    offset_remarks,
+    sharing_remarks,
+)
 from codedlight.singlepixel.diagnostics.verdict import FAILED
 from codedlight.singlepixel.physics.detector import Measurements, received
 from codedlight.singlepixel.setup import SinglePixelSetup
@@ -51,39 +55,53 @@ class SeriesSolver:
         self._together = Together(setup, settings) if self.shares else None
         self.margin = self._together.margin if self._together else 0
         most = max(OUTPUT_PIXELS // math.prod(setup.image.shape), self.margin, 1)
-        self.batch = min(most, MOST_WINDOW_FRAMES if self.shares else self.of_sets[0].batch * setup.cycle)
+        self.batch = min(
+            most, MOST_WINDOW_FRAMES if self.shares else self.of_sets[0].batch * setup.cycle
+        )
         """How many frames are solved most efficiently at once, without their margins."""
 
     @torch.inference_mode()
     def __call__(self, readings: Array, stated: Array, wanted: slice) -> SolvedBatch:
         """The images of the ``wanted`` frames of (frames, readings), with these ``stated`` sets."""
-        solved, found = self._solve(readings, stated, stated, wanted), self._found(readings, stated)
-        if (found == stated).all():
-            return solved
-        if not self.shares:
-            stray = FAILED * torch.from_numpy(found != stated)[wanted]
-            faults = replace(solved.scores.faults, stray=stray)
+        solved, frames = self._solve(readings, stated, stated, wanted)
+        if self._together is None or frames is None:
+            stray = FAILED * torch.from_numpy(self._found(readings, stated, True) != stated)
+            faults = replace(solved.scores.faults, stray=stray[wanted])
             return solved._replace(scores=replace(solved.scores, faults=faults))
+        cycle, least = self._setup.cycle, least_support(self._setup.cycle_count)
+        is_trusted = cycle == 1 or _support(solved).min() > least
+        rivals = [self._found(readings, stated, is_trusted)]
+        if not is_trusted:
+            rivals.append((stated + self._together.likeliest_offset(frames)) % cycle)
         # A frame alone can favour the wrong set. Only the right ones predict each other.
-        return max(solved, self._solve(readings, stated, found, wanted), key=_support)
+        for sets in np.unique(rivals, axis=0):
+            if (sets != stated).any():
+                rival = self._solve(readings, stated, sets, wanted)[0]
+                if _support(rival).mean() > max(_support(solved).mean(), least):
+                    solved = rival
+        return solved
 
-    def _found(self, readings: Array, stated: Array) -> Array:
+    def _found(self, readings: Array, stated: Array, is_trusted: bool) -> Array:
         predictors = [solver.predictor for solver in self.of_sets if solver.predictor]
         if len(predictors) < 2 or self._setup.pattern_count < FEWEST_PATTERNS:
             return stated
         light = on_host(received(self.of_sets[0].used(readings), self._setup.readings))
-        return found_sets(predictors, light, stated)
+        return found_sets(predictors, light, stated, is_trusted)
 
-    def _solve(self, readings: Array, stated: Array, sets: Array, wanted: slice) -> SolvedBatch:
+    def _solve(
+        self, readings: Array, stated: Array, sets: Array, wanted: slice
+    ) -> tuple[SolvedBatch, Frames | None]:
+        """The images under these ``sets``, and if they were shared, all the frames before that."""
         alone, measured = self.each_alone(readings, sets)
         offsets = torch.from_numpy((sets - stated)[wanted] % self._setup.cycle)
         widths = None if alone.half_widths is None else alone.half_widths[wanted]
         scores = replace(alone.scores[wanted], set_offset=offsets)
         own = SolvedBatch(alone.images[wanted], widths, scores)
         if self._together is None or measured is None:
-            return own
+            return own, None
         means = self._means(alone.images, measured, sets, self._together.solver.forward.flat_light)
-        return self._together(Frames(measured, alone.scores, torch.tensor(sets), means), wanted, own)
+        frames = Frames(measured, alone.scores, torch.tensor(sets), means)
+        return self._together(frames, wanted, own), frames
 
     def each_alone(self, readings: Array, sets: Array) -> tuple[SolvedBatch, Measurements | None]:
         """Any frames, each from its own readings. Also their measurements, if they are to share."""
@@ -127,5 +145,5 @@ class SeriesSolver:
         return remarks + Remarks((f"Each frame was solved alone{why}.",))
 
 
-def _support(solved: SolvedBatch) -> float:
-    return float(solved.scores.sharing.support.mean()) if solved.scores.sharing else 0.0
+def _support(solved: SolvedBatch) -> Array:
+    return solved.scores.sharing.support.numpy() if solved.scores.sharing else np.zeros(1)

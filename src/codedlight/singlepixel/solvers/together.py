@@ -7,7 +7,7 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from codedlight.singlepixel.per_frame import PerFrame
 from codedlight.singlepixel.physics.detector import Measurements
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.grid import interpolated
+from codedlight.singlepixel.sharing.neighbours.process import Series
 from codedlight.singlepixel.sharing.neighbours.window import Shared, Window
 from codedlight.singlepixel.solvers.batch import SolvedBatch
 from codedlight.singlepixel.solvers.cycle import CycleSolver
@@ -52,7 +53,8 @@ def pieces(start: int, stop: int, most: int) -> Iterator[slice]:
 def with_margins(piece: slice, margin: int, length: int) -> tuple[slice, slice]:
     """A piece of a series of this ``length`` with its margins, and where it lies within those."""
     start = max(piece.start - margin, 0)
-    return slice(start, min(piece.stop + margin, length)), slice(piece.start - start, piece.stop - start)
+    within = slice(piece.start - start, piece.stop - start)
+    return slice(start, min(piece.stop + margin, length)), within
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ def _sound(frames: Frames) -> Tensor:
     return (worst <= 1) & ~blank & (frames.means > 0)
 
 
+def _with_usual_means(frames: Frames, is_sound: Tensor) -> Frames:
+    usual = frames.means[is_sound].median()
+    return replace(frames, means=torch.where(is_sound, frames.means, usual))
+
+
 class Together:
     """For one instrument. No frame is informed from further than ``settings.neighbours`` away."""
 
@@ -89,16 +96,28 @@ class Together:
 
     def __call__(self, frames: Frames, wanted: slice, own: SolvedBatch) -> SolvedBatch:
         """The ``wanted`` ones among the ``frames``, whose ``own`` images these are."""
-        is_sound = _sound(frames)
-        if is_sound.sum() < 2:
+        if (is_sound := _sound(frames)).sum() < 2:
             nothing = SharingScores(*torch.zeros(3, len(own.images)))
             return own._replace(scores=replace(own.scores, sharing=nothing))
-        usual = frames.means[is_sound].median()
-        frames = replace(frames, means=torch.where(is_sound, frames.means, usual))
-        shared = self._shared(frames, is_sound, wanted)
-        return self._joined(own, shared, frames[wanted], is_sound[wanted])
+        frames = _with_usual_means(frames, is_sound)
+        series, length = self._series(frames, is_sound), len(is_sound)
+        is_one_window = self._neighbours is not None and length <= self._neighbours + 1
+        parts = []
+        for piece in pieces(wanted.start, wanted.stop, length if is_one_window else self._most):
+            seen, kept = with_margins(piece, self.margin, length)
+            parts.append(self._window(series(seen))[kept])
+        return self._joined(own, Shared.concatenate(parts), frames[wanted], is_sound[wanted])
 
-    def _shared(self, frames: Frames, is_sound: Tensor, wanted: slice) -> Shared:
+    def likeliest_offset(self, frames: Frames) -> int:
+        """How many sets later than stated the frames were read, as their middle cycle tells."""
+        if (is_sound := _sound(frames)).sum() < 2:
+            return 0
+        series = self._series(_with_usual_means(frames, is_sound), is_sound)
+        first = max(len(is_sound) - self.margin, 0) // 2
+        return self._window.likeliest_offset(series(slice(first, first + self.margin + 2)))
+
+    def _series(self, frames: Frames, is_sound: Tensor) -> Callable[[slice], Series]:
+        """What gives any stretch of the frames as the smoother takes it."""
         measured, fit, sets = frames.measured, frames.scores.fit, self._window.sets
         assert fit is not None
         assert measured.variances is not None
@@ -110,13 +129,7 @@ class Together:
         is_used = is_sound[:, None] & (measured.clipped == 0)
         values, variances = torch.where(is_used, measured.values / unit, 0), variances / unit / unit
         variances = torch.where(is_used, variances, LEFT_OUT * (1 + variances[is_sound].median()))
-        length, parts = len(values), []
-        is_one_window = self._neighbours is not None and length <= self._neighbours + 1
-        for piece in pieces(wanted.start, wanted.stop, length if is_one_window else self._most):
-            seen, kept = with_margins(piece, self.margin, length)
-            series = sets.series(values[seen], variances[seen], frames.sets[seen], is_known)
-            parts.append(self._window(series)[kept])
-        return Shared.concatenate(parts)
+        return lambda seen: sets.series(values[seen], variances[seen], frames.sets[seen], is_known)
 
     def _joined(
         self, own: SolvedBatch, shared: Shared, frames: Frames, is_sound: Tensor
@@ -127,7 +140,9 @@ class Together:
         unit = self._window.sets.unit * frames.means
         values = shared.values * unit[:, None]
         images, widths = self.solver(values, shared.variances * unit * unit, frames.means)
-        noise = torch.where(fit.noise_known, fit.noise, fit.noise.maximum(shared.noise.sqrt() * unit))
+        noise = torch.where(
+            fit.noise_known, fit.noise, fit.noise.maximum(shared.noise.sqrt() * unit)
+        )
         allowed = noise.hypot(PATTERN_ERROR * fit.signal)[:, None]
 
         def misfit_of(values: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ Blom and Bar-Shalom, IEEE Trans. Autom. Control 33, 780 (1988), doi:10.1109/9.12
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from codedlight.singlepixel.sharing.neighbours.window import (
     coarse_cells,
 )
 
-CHANGES = {80: 1e-4, 24: 1.5e-3, 8: 0.015, 3: 0.12, 0: 2.0}
+CHANGES = {80: 1e-4, 24: 1.5e-3, 8: 0.015, 3: 0.12, 1: 0.4, 0: 2.0}
 """For about so many frames of memory: the share of the specimen's variance that is new in each."""
 SIGNAL_TO_NOISE = 50.0
 """Of the readings' variances, for which the gains are made. They depend on it only weakly."""
@@ -54,26 +55,31 @@ class Filters:
         noise = self.sets.unresolved(guess, (1, 1))[:, :-1].mean() / SIGNAL_TO_NOISE
         series = self.sets.series(flat, noise.expand_as(flat), numbers, True)
         unresolved, parts = self.sets.unresolved(guess, grid.shape), []
-        for memory, change in CHANGES.items():
-            if neighbours is None or memory <= neighbours:
-                process = Process(
-                    grid, rows, unresolved, series, replace(guess, change=change), 1, False
-                )
-                updates = gains(process)
-                errors = smooth(process, series.values, DRAWS, updates).images[-1, 1:]
-                whitening, image, _ = map(torch.stack, zip(*updates[-cycle:], strict=True))
-                variance = (
-                    (errors @ rows[:, :-1].flatten(0, 1).T)
-                    .square()
-                    .mean()
-                    .minimum(MOST_NOISE * noise)
-                )
-                parts.append((whitening, image.mT, process.kept[-1, :1], variance))
+        self.memories = np.array([n for n in CHANGES if neighbours is None or n <= neighbours])
+        for memory in self.memories:
+            dynamics = replace(guess, change=CHANGES[memory])
+            updates = gains(process := Process(grid, rows, unresolved, series, dynamics, 1, False))
+            errors = smooth(process, series.values, DRAWS, updates).images[-1, 1:]
+            whitening, image, _ = map(torch.stack, zip(*updates[-cycle:], strict=True))
+            variance = (errors @ rows[:, :-1].flatten(0, 1).T).square().mean()
+            variance = variance.minimum(MOST_NOISE * noise)
+            parts.append((whitening, image.mT, process.kept[-1, :1], variance))
         self.whitening, self.gains, self.kept, self.variances = (
             torch.stack(part).contiguous().numpy() for part in zip(*parts, strict=True)
         )
         """Each has the filters as its first axis, and the first two then have the sets."""
         self.log_sizes = np.log(self.whitening.diagonal(0, 2, 3)).sum(2)
+
+
+class Tracked(NamedTuple):
+    """Some frames, as the filters show them."""
+
+    images: Array
+    """(frames, y, x) on the grid."""
+    variances: Array
+    """(frames,): of the values that those images give."""
+    memories: Array
+    """(frames,): about how many earlier frames inform each."""
 
 
 class Tracker:
@@ -83,16 +89,14 @@ class Tracker:
         self._filters, count = filters, len(filters.kept)
         self._images = np.ones((count, filters.rows.shape[2]), np.float32)
         self._evidence = np.r_[np.full(count - 1, -1e3), 0]  # There is no past yet.
+        self._memory = -1.0
 
-    def __call__(self, values: Array, sets: Array) -> tuple[Array, Array]:
-        """Images (frames, y, x) on the grid, and the variance of the values that they give.
-
-        ``values`` (frames, count) are as ``Sets.series`` takes them.
-        """
+    def __call__(self, values: Array, sets: Array) -> Tracked:
+        """The next frames, whose ``values`` (frames, count) are as ``Sets.series`` takes them."""
         filters, count = self._filters, values.shape[1] + 1
         values = np.column_stack([values, np.ones(len(values), np.float32)])
         found = np.empty((len(values), filters.rows.shape[2]), np.float32)
-        variances = np.empty(len(values), np.float32)
+        variances, memories = np.empty((2, len(values)), np.float32)
         images, evidence = self._images, self._evidence
         for frame, number in enumerate(sets.tolist()):
             images = images * filters.kept + (1 - filters.kept)
@@ -107,6 +111,7 @@ class Tracker:
             weights /= weights.sum()
             found[frame] = weights @ images
             variances[frame] = weights @ (sizes * filters.variances)
+            memories[frame] = self._memory = min(weights @ filters.memories, self._memory + 1)
             images[evidence <= -FAR_BEHIND] = found[frame]
         self._images, self._evidence = images, evidence
-        return found.reshape(-1, *filters.shape), variances
+        return Tracked(found.reshape(-1, *filters.shape), variances, memories)

@@ -2,8 +2,9 @@
 
     (W x)(p) = kept(p) · x(p − flow(p))
 
-It is done along x and then along y, each by Lanczos interpolation from six cells. Fewer would blur
-a little in every frame, and detail would not outlast a cycle.
+It is done along x and then along y, each from six cells. Fewer would blur a little in every
+frame, and detail would not outlast a cycle. The weights have the least error over a band of
+frequencies, among those that move a plane exactly.
 """
 
 import torch
@@ -12,8 +13,8 @@ from torch.nn.functional import embedding_bag
 
 TAPS = (-2, -1, 0, 1, 2, 3)
 """The cells that are read, counted from the one before the place."""
-WINDOW = 3.3
-"""The half-width of the Lanczos window, in cells. This one damps the finest detail least."""
+BAND = 0.6
+"""The share of the grid's frequencies for which the weights are made."""
 
 
 def _sources(flow: Tensor) -> Tensor:
@@ -28,17 +29,24 @@ def inflow(flow: Tensor) -> Tensor:
     return torch.maximum(-sources, sources - last).amax(1).clamp(0, 1)
 
 
+def _weights(fractions: Tensor) -> Tensor:
+    """(..., taps), for places that lie these ``fractions`` of a cell after tap 0."""
+    taps, count = torch.tensor(TAPS).double(), len(TAPS)
+
+    def terms(places: Tensor) -> Tensor:
+        places = places.double()[..., None]
+        return torch.cat([torch.sinc(BAND * (places - taps)), torch.ones_like(places), places], -1)
+
+    system = taps.new_zeros(count + 2, count + 2)
+    system[:count] = system.T[:count] = terms(taps)
+    return (terms(fractions) @ system.inverse()[:, :count]).float()
+
+
 def _interpolation(sources: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """The cells to read and their weights, (frames, cells, taps), for places along one axis."""
     (height, width), taps = sources.shape[-2:], torch.tensor(TAPS)
     side, before = (height, width)[axis], sources.floor()
-    distances = (sources - before)[..., None] - taps
-    weights = torch.sinc(distances) * torch.sinc(distances / WINDOW)
-    weights /= weights.sum(-1, keepdim=True)
-    # Without this, slow motion would be followed a few percent too slowly.
-    lag = (weights * distances).sum(-1)
-    weights[..., TAPS.index(0)] -= lag
-    weights[..., TAPS.index(1)] += lag
+    weights = _weights(sources - before)
     read = (before.long()[..., None] + taps) % (2 * side)
     read = torch.minimum(read, 2 * side - 1 - read)  # Beyond the edge lies its mirror image.
     rows, columns = torch.arange(height)[:, None, None], torch.arange(width)[:, None]
@@ -71,7 +79,7 @@ class Transport:
 
     def accumulated(self, changes: Tensor) -> Tensor:
         """The frames (frames, any, cells) that these changes, each carried along, add up to."""
-        fields = changes.mT.contiguous()
+        fields = changes.mT.clone(memory_format=torch.contiguous_format)
         for frame in range(1, len(fields)):
             fields[frame] += self(frame, fields[frame - 1])
         return fields.mT.contiguous()

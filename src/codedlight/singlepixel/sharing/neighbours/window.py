@@ -179,6 +179,14 @@ class Window:
             dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
         return self._finished(series, dynamics, self._support(series, restless)[1])
 
+    def likeliest_offset(self, series: Series) -> int:
+        """How many sets after the stated ones are those under which frames predict each other."""
+        supports, cycle = [], len(self.sets.flat)
+        for offset in range(cycle):
+            turned = replace(series, sets=(series.sets + offset) % cycle)
+            supports.append(self._support(turned, self.sets.start(turned))[0].mean())
+        return int(torch.stack(supports).argmax())
+
     def _finished(self, series: Series, dynamics: Dynamics, usual_support: Tensor) -> Shared:
         beyond = self.sets.unresolved(dynamics, self._fine.grid.shape)[:, :-1].mean()
         needs_more = beyond > FINER_SHARE * series.variances[:, :-1].median()
