@@ -20,10 +20,12 @@ from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks, with_frame_verdicts
 from codedlight.core.settings import Settings, one_of
 from codedlight.fpm import workload
+from codedlight.fpm.calibration import turns
 from codedlight.fpm.diagnostics import verdict
 from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics import sampling
+from codedlight.fpm.physics.leds import axial_frame
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.result import RECORD, record_of
 from codedlight.fpm.runs import Run, longest_run, runs
@@ -137,6 +139,18 @@ class FpmEngine:
         """Which of an image's frames are solved."""
         return self.setup.stored_frames(data.shape[-3])[: self.fitted.frame_count]
 
+    def lit_sets(self, data: Sliceable) -> tuple[Array, Remarks]:
+        """The set of patterns that lit each image, as the most detailed tile shows it."""
+        leading, shape = self.setup.leading_shape(data.shape), (data.shape[-2], data.shape[-1])
+        if self.setup.cycle == 1:
+            return self.setup.set_numbers(leading), Remarks()
+        stored, middle = self.stored_frames(data), [n // 2 for n in data.shape[:-3]]
+        field = solved_field(Window.of(*self.settings.crop(shape)), shape)
+        axial = stored[axial_frame(self.fitted.of_set(0).channel(0))]
+        frame = np.asarray(data[(*middle, axial, field.rows, field.columns)], np.float32)
+        window = sampling.most_detailed_tile(self.fitted, field, frame)
+        return turns.lit_sets(self.tile_solver(shape), data, stored, window)
+
     def _runs(self, data: Sliceable, window: Window) -> list[Run]:
         leading = self.setup.leading_shape(data.shape)
         pixel_bytes = self.fitted.frame_count * data.dtype.itemsize + RESULT_BYTES * self.zoom**2
@@ -148,7 +162,7 @@ class FpmEngine:
         """Finished tiles go to the resume folder, and those found there are not solved again."""
         (height, width), leading = data.shape[-2:], self.setup.leading_shape(data.shape)
         windows, stored = self.windows((height, width)), self.stored_frames(data)
-        series, numbers = self._runs(data, windows[0]), self.setup.set_numbers(leading)
+        series, (numbers, slips) = self._runs(data, windows[0]), self.lit_sets(data)
         total = prod(leading) * len(windows)
         store = TileStore(destination.resume_folder if total > 1 else None)
         jobs = (
@@ -185,9 +199,8 @@ class FpmEngine:
             shape, axes = (*shape, colours), (*axes, "c")
         blanks = verdict.blank_images(found, shape, axes)
         fits = verdict.per_colour(self.setup, "fit", remarks)
-        whole = (
-            self._remarks + Remarks(notes) + verdict.sharing(found, solver.blends) + blanks + fits
-        )
+        shared = slips + verdict.sharing(found, solver.blends)
+        whole = self._remarks + Remarks(notes) + shared + blanks + fits
         return with_frame_verdicts(whole, verdict.of_each_image(found, shape, fitted), axes)
 
     def write(

@@ -36,6 +36,8 @@ def solved_setup(result: Result, stated: FpmSetup) -> FpmSetup:
     setup, record = stated.first(result.settings.count), result.details.get(RECORD)
     if record is None:
         return setup
+    for _, offset in result.details.get("set_offsets", ()):
+        setup = setup.starting_with(offset)
     directions = None if "positions_mm" in record["leds"] else setup.leds.na
     leds = Leds(**{"na": directions} | record["leds"])
     frames = setup.frames.replace(**record["frames"])

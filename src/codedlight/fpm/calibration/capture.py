@@ -1,5 +1,7 @@
 """``calibrate``: the setup that a capture's own frames show."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from codedlight.core.capture import Capture
@@ -13,10 +15,12 @@ from codedlight.fpm import dpc
 from codedlight.fpm.calibration import cycles, procedure
 from codedlight.fpm.calibration.colours import calibrate_further_colour, joined
 from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.trials import UNSURE
 from codedlight.fpm.diagnostics.verdict import CAUSES, per_colour
 from codedlight.fpm.dpc import calibration as phase_contrast
 from codedlight.fpm.dpc.sources import as_table, same_source
 from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.solvers.prediction import DECISIVE
 from codedlight.fpm.workload import check_frames
 from codedlight.run.cluster import require_cluster
 from codedlight.run.threads import on_threads, one_thread_each
@@ -25,10 +29,7 @@ from codedlight.run.threads import on_threads, one_thread_each
 def calibrate(
     capture: Capture[FpmSetup], settings: Settings, progress: Progress
 ) -> Calibration[FpmSetup]:
-    """Fit the LEDs, the pupil and the exposures to a capture, or to a series' first lit image.
-
-    With cycling patterns the next set tests that fit. If it fails, both are fitted as one image.
-    """
+    """Fit the LEDs, the pupil and the exposures to a capture, or to a series' first lit image."""
     setup, device = capture.setup, settings.device
     used = setup.first(settings.count)
     check_frames(used, capture.data.shape[-2:])
@@ -36,20 +37,44 @@ def calibrate(
         return phase_contrast.calibrate(capture, used, progress)
     if settings.scheduler:  # It is not needed until the tiles, but is best refused before this.
         require_cluster(settings.scheduler, device)
-    found, seen = _calibrate(capture, used, device, progress)
     if used.cycle == 1:
-        return found
+        return _calibrate(capture, used, device, progress)[0]
+
+    def first_image(offset: int) -> CalibrationData:
+        begun = used.starting_with(offset)
+        return _first_lit_image(capture, begun, used.channels // 2, device)[0]
+
+    with one_thread_each():
+        offsets = cycles.likely_offsets(first_image, used.cycle)
+    best = None
+    for offset in offsets:
+        found, error = _calibrate_cycle(capture, used.starting_with(offset), device, progress)
+        found = replace(found, remarks=cycles.offset_remarks(offset) + found.remarks)
+        rank = error * (DECISIVE if offset else 1)
+        if best is None or rank < best[0]:
+            best = rank, found
+        if error < UNSURE:
+            break
+    assert best is not None
+    return best[1]
+
+
+def _calibrate_cycle(
+    capture: Capture[FpmSetup], used: FpmSetup, device: str, progress: Progress
+) -> tuple[Calibration[FpmSetup], float]:
+    """Also its prediction error on the next set. If that is large, both are fitted as one image."""
+    found, seen = _calibrate(capture, used, device, progress)
     found = cycles.for_every_set(found, used, seen.setup)
     if (pair := cycles.SetPair.of(capture, used, seen)) is None:
-        return found
+        return found, np.inf if found.doubts else 0.0
     with one_thread_each():
         if (error := pair.error(found)) < procedure.CONVERGED:
-            return found
+            return found, error
     together = pair.as_one()
     rival, seen = _calibrate(together, together.setup, device, progress)
     rival = cycles.for_every_set(rival, used, seen.setup)
     with one_thread_each():
-        return rival if pair.error(rival) < error else found
+        return min((found, error), (rival, pair.error(rival)), key=lambda each: each[1])
 
 
 def _calibrate(

@@ -4,6 +4,7 @@ One set's frames are of one moment, so motion cannot mislead their fit. But they
 tell their own exposures. Two sets together can, if the specimen moved little between them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from typing import Self
@@ -13,10 +14,37 @@ import torch
 
 from codedlight.core.capture import Capture
 from codedlight.core.microscope import Calibration
+from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.data import CalibrationData
-from codedlight.fpm.calibration.trials import probe
+from codedlight.fpm.calibration.procedure import CONVERGED
+from codedlight.fpm.calibration.trials import probe, quick_fit
 from codedlight.fpm.physics.leds import exposures
 from codedlight.fpm.setup import FpmSetup
+
+
+@torch.inference_mode()
+def likely_offsets(first_image: Callable[[int], CalibrationData], cycle: int) -> list[int]:
+    """The one or two sets that the series may have begun with, the likelier first.
+
+    Another set looks much like a turned or mirrored array, which calibration would settle for.
+    """
+    data = first_image(0)
+    if data.blank or not (stated := quick_fit(data, data.setup)).error > CONVERGED:
+        return [0]
+    images = enumerate(map(first_image, range(1, cycle)), 1)
+    others = {number: quick_fit(data, data.setup) for number, data in images}
+    offset = min(others, key=lambda n: others[n].rank)
+    if others[offset].overturns(stated):
+        return [offset, 0]
+    return [0, offset] if others[offset].rank < stated.rank else [0]
+
+
+def offset_remarks(offset: int) -> Remarks:
+    """The line on a series that began so many sets into its cycle."""
+    if not offset:
+        return Remarks()
+    line = f"The series begins with set {offset + 1} of its cycle, and was solved so."
+    return Remarks((line,), {"set_offsets": [[0, offset]]})
 
 
 def for_every_set(

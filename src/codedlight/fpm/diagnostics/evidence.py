@@ -15,7 +15,7 @@ from codedlight.core.progress import Progress, silent
 from codedlight.core.settings import Settings
 from codedlight.fpm.diagnostics import validation
 from codedlight.fpm.physics.leds import axial_frame, illumination_na
-from codedlight.fpm.physics.sampling import Window, tile_windows
+from codedlight.fpm.physics.sampling import Window, most_detailed_tile
 from codedlight.fpm.reconstruction import FpmEngine, solved_field
 from codedlight.fpm.result import solved_setup
 from codedlight.fpm.setup import FpmSetup
@@ -89,16 +89,6 @@ class Evidence:
     validated: Validation | None
 
 
-def most_detailed_tile(setup: FpmSetup, field: Window, frame: Array) -> Window:
-    """The tile of ``field`` in which a frame of it shows most structure."""
-
-    def structure(window: Window) -> float:
-        part = frame[window.inside(field)]
-        return float(sum(abs(np.diff(part[::2, ::2], axis=axis)).mean() for axis in (0, 1)))
-
-    return max(tile_windows(setup, field), key=structure)
-
-
 def measured_frequencies(setup: FpmSetup, shape: tuple[int, ...], pixel_um: float) -> Array:
     """Which frequencies of an image's ``fft2`` some LED sends through the objective."""
     wavelength_um = setup.optics.wavelength_nm[0] / 1000
@@ -145,7 +135,7 @@ def gather(
     """The evidence for one tile of the result, which these settings made."""
     setup, (height, width) = solved_setup(result, capture.setup), capture.data.shape[-2:]
     engine, plane = FpmEngine(capture.setup, settings, setup), examined_plane(result)
-    number = setup.set_numbers(capture.leading_shape)[plane[: len(capture.leading_shape)]]
+    number = engine.lit_sets(capture.data)[0][plane[: len(capture.leading_shape)]]
     examined = _examined_tile(capture, setup.of_set(number), settings, plane)
     solver = engine.tile_solver((height, width)).sets[number]
     shown = examined.shown(examined.tile, engine.zoom)

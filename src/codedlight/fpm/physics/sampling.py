@@ -166,6 +166,16 @@ def tile_windows(setup: FpmSetup, field: Window) -> list[Window]:
     return [Window(y, x, height, width) for (y, height), (x, width) in product(rows, columns)]
 
 
+def most_detailed_tile(setup: FpmSetup, field: Window, frame: Array) -> Window:
+    """The tile of ``field`` in which a frame of it shows most structure."""
+
+    def structure(window: Window) -> float:
+        part = frame[window.inside(field)]
+        return float(sum(abs(np.diff(part[::2, ::2], axis=axis)).mean() for axis in (0, 1)))
+
+    return max(tile_windows(setup, field), key=structure)
+
+
 def resampling_matrix(old: int, new: int, shift: float = 0.0) -> Array:
     """(new, old): band-limited resampling of one axis over the same field, ``shift`` new pixels on.
 

@@ -191,6 +191,18 @@ class FpmSetup(Setup):
         table = self.frames.replace(exposures_ms=times, dark_array=dark)
         return self.replace(patterns=self.patterns.replace(per_frame=None), frames=table)
 
+    def starting_with(self, number: int) -> Self:
+        """The same cycle, begun with another of its sets."""
+        if self.patterns is None or self.patterns.array is None or not number:
+            return self
+        rows, times = number * self.frame_count, self.frames.exposures_ms
+        if len(times) == len(self.patterns.array):
+            times = times[rows:] + times[:rows]
+        return self.replace(
+            patterns=self.patterns.replace(array=np.roll(self.patterns.array, -rows, axis=0)),
+            frames=self.frames.replace(exposures_ms=times),
+        )
+
     def set_numbers(self, leading: tuple[int, ...]) -> Array:
         """The set that lights each image of a series of this shape."""
         if self.cycle == 1:  # Then the axes need no names.

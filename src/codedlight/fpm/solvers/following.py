@@ -37,6 +37,8 @@ NOISE_ALLOWANCE, STRUCTURE_ALLOWANCE = 4.0, 0.2
 share of the power of its structure."""
 MOST_CHANGE = 3.0
 """Beyond so many times that, something happened that a fit should not be led into."""
+SET_STEPS = 0.8
+"""One set of a cycle takes this share of the steps, since its neighbours will inform it too."""
 QUIET_SHARE = 0.3
 """The typical residual is the largest in this share of the places, those where it is least."""
 
@@ -134,7 +136,10 @@ def start_from(past: Past, number: int, tile: Tile) -> Start:
 def finished(tile: Tile, start: Start, past: Past, quality: Quality) -> Estimate:
     """The fit to this time point's frames. After a change, the slow phase settles first."""
     solver = multiplexed if tile.grid.modes.multiplexed else sequential
-    plan = [solver.CLOSING[quality][0]] * (start.change > 1) + solver.FOLLOWING[quality]
+    last = solver.FOLLOWING[quality]
+    if tile.one_set:
+        last = replace(last, evaluations=round(SET_STEPS * last.evaluations))
+    plan = [solver.CLOSING[quality][0]] * (start.change > 1) + [last]
     estimate = replace(start.estimate, settled=False)
     if tile.grid.modes.multiplexed:
         return multiplexed.solve(tile, plan, estimate, like=past.opening)

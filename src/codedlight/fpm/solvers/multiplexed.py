@@ -72,9 +72,9 @@ CLOSING: dict[Quality, list[Stage]] = {
     "best": [_SLOW, _ALL, _LAST, _LAST],
 }
 """Low angles come first, and total variation grows as the frames bring in finer detail."""
-FOLLOWING: dict[Quality, list[Stage]] = {
-    "fast": [replace(_LAST, evaluations=12, free=_USUAL, tv_weight=1.2)],
-    "best": [replace(_LAST, evaluations=20, tv_weight=1.2)],
+FOLLOWING: dict[Quality, Stage] = {
+    "fast": replace(_LAST, evaluations=12, free=_USUAL, tv_weight=1.2),
+    "best": replace(_LAST, evaluations=20, tv_weight=1.2),
 }
 """From the time point before. Total variation is weaker, as it acts again at each one."""
 

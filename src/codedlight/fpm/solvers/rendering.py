@@ -101,7 +101,7 @@ def illumination_phase(
     fit[0] = np.angle(np.vdot(np.exp(1j * design @ fit), field.ravel()))
 
     def left_over() -> Array:
-        return np.angle(field.ravel() * np.exp(-1j * design @ fit))
+        return np.asarray(np.angle(field.ravel() * np.exp(-1j * design @ fit)))
 
     def refit(free: int, rounds: Sequence[float] = OUTLIER_RAD, power: int = 1) -> None:
         for outlier_rad in rounds:

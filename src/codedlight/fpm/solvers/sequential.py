@@ -62,11 +62,11 @@ CLOSING: dict[Quality, list[Stage]] = {
     "best": [replace(_SLOW, settled_rad=0.02), Stage(6, _LOW, reweight=True), _LAST, _LAST],
 }
 """From the bright field outwards, so that each frame meets a spectrum that it partly overlaps."""
-FOLLOWING: dict[Quality, list[Stage]] = {
-    "fast": [replace(_SLOW, evaluations=8, free=_LOW, most_rounds=1), Stage(3, wiener=True)],
-    "best": [_LAST],
+FOLLOWING: dict[Quality, Stage] = {
+    "fast": replace(_LAST, evaluations=6, free=_LOW, huber_sigmas=10),
+    "best": replace(_LAST, huber_sigmas=10),
 }
-"""From the time point before."""
+"""From the time point before. Its start is off by several noise widths, which are no outliers."""
 
 
 def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:

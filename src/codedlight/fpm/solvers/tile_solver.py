@@ -146,14 +146,21 @@ class TileSolver:
         blank = blank if fit.tile.usable.any() else "unusable"
         return fit._replace(diagnostics=replace(fit.diagnostics, blank=blank))
 
-    def unsolved(self, window: Window, saved: Array, channel: int, like: TileGrid) -> Fit | None:
-        """One colour's frames on the grid of an earlier fit, or None if any are blank or dead."""
+    def unsolved(
+        self, window: Window, saved: Array, channel: int, like: TileGrid | None = None
+    ) -> Fit | None:
+        """One colour's frames, or None if they are blank or dead.
+
+        They may take the grid of an earlier fit that they are ``like``.
+        """
         saved = saved[channel] if saved.ndim == 4 else saved
         if not self._redundant or why_blank(self.setup, saved, window, channel):
             return None
         corrected = correct_frames(self.setup, saved, window, channel)
-        setup = self.setup.channel(channel).replace(optics=like.setup.optics)
-        tile = opening.levelled_tile(replace(like, setup=setup), corrected, self.one_set)
+        setup = self.setup.channel(channel)
+        like = like or self._grid(setup, window)
+        grid = replace(like, setup=setup.replace(optics=like.setup.optics))
+        tile = opening.levelled_tile(grid, corrected, self.one_set)
         found = _diagnostics(tile, tile.initial, corrected)
         return Fit(tile, tile.initial, found, None) if tile.usable.any() else None
 

@@ -1,8 +1,8 @@
 """Which set of a cycle each frame was really read with.
 
 A frame that was lost or stored twice, or a recording that began in mid-cycle, leaves all that
-follow with the wrong set. Each frame's readings are weighed under every set, and Viterbi's
-algorithm finds the likeliest offset from the stated set, which seldom changes.
+follow with the wrong set. Each frame's readings are weighed under every set. The offset from
+the stated set seldom changes.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from codedlight.core.arrays import Array
+from codedlight.core.cycle import likeliest_offsets
 from codedlight.singlepixel.calibration.prediction import Predictor
 
 START, CHANGE = 6.0, 10.0
@@ -32,12 +33,5 @@ def found_sets(
     gains = support[frames[:, None], (stated[:, None] + np.arange(cycle)) % cycle]
     gains[:, 0] += FOR_EACH_FRAME * is_trusted
     gains = (gains - gains.max(1, keepdims=True)).clip(-MOST_OF_A_FRAME)
-    totals, came_from = -START * is_trusted * (np.arange(cycle) > 0), []
-    for gain in gains:
-        changed = totals.max() - (CHANGE if is_trusted else CHANGE / 2)
-        came_from.append(np.where(totals >= changed, np.arange(cycle), totals.argmax()))
-        totals = np.maximum(totals, changed) + gain
-    offsets = [totals.argmax()]
-    for earlier in came_from[:0:-1]:
-        offsets.append(earlier[offsets[-1]])
-    return np.asarray((stated + offsets[::-1]) % cycle)
+    odds = (START, CHANGE) if is_trusted else (0, CHANGE / 2)
+    return np.asarray((stated + likeliest_offsets(gains, *odds)) % cycle)
