@@ -51,6 +51,8 @@ class Dynamics:
     """The last estimate."""
     spectrum: Tensor
     """The variance that each cosine (y, x) of the patterns' grid adds to a pixel."""
+    contrasts: Tensor
+    """Each frame's factor on that, and on all the variances that go with it."""
     change_spectrum: Tensor
     flash_spectrum: Tensor
     """Likewise, for a variance of about 1."""
@@ -132,7 +134,7 @@ class Process:
     ) -> None:
         self.grid, self.rows = grid, [rows[number] for number in series.sets.tolist()]
         measured = series.variances * dynamics.noise * dynamics.noises[:, None]
-        self.variances = measured + unresolved[series.sets]
+        self.variances = measured + unresolved[series.sets] * dynamics.contrasts[:, None]
         self.measured_share = measured / self.variances
         variance, images = float(dynamics.spectrum.sum()), dynamics.images
         guide = grid.averaged(images.clamp(min=0), GUIDE_BLUR * coarse_cell) + BACKGROUND
@@ -145,6 +147,7 @@ class Process:
         self.kept = (1 - FORGETTING * change / variance).clamp(min=0).sqrt().flatten(1)
         self.kept[0] = change[0] = 0
         self.transport = Transport(dynamics.flow, self.kept)
+        guide = guide * dynamics.contrasts[:, None, None]
 
         def field(spectrum: Tensor, variances: Tensor) -> Field:
             own = spectrum[: grid.shape[0], : grid.shape[1]] * grid.cells

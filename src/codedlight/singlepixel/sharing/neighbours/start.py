@@ -5,6 +5,7 @@ changes shows where a set comes again, since two such frames differ only by chan
 """
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -26,6 +27,8 @@ FIRST_GAIN = 1e-3
 """The variance of the brightness's change from which its own is learned."""
 LEAST_CHANGE, UNKNOWN_CHANGE, FLICKER_SHARE = 0.01, 0.05, 0.1
 """Shares of the specimen's variance at the start, and the flicker's share of the change."""
+LEAST_SPAN, LEAST_SIGNAL = 5, 0.2
+"""A contrast is the mean of at least so many frames', and at least this share of their noise."""
 
 
 def _spectrum(places: Tensor, exponent: float, corner: float) -> Tensor:
@@ -51,10 +54,32 @@ class Start:
         # Readings whose noise is far above the usual were left out.
         usual = series.variances[:, :-1].median()
         is_used = series.variances < 1e4 * usual.maximum(series.variances[:, -1].min())
-        law, variance = self._likeliest(series, is_used)
+        contrasts = self._contrasts(series, is_used)
+        flat, scale = self._flat[series.sets], contrasts[:, None]
+        values = flat + (series.values - flat) / scale.sqrt()
+        law, variance = self._likeliest(
+            replace(series, values=values, variances=series.variances / scale), is_used
+        )
         signal = float(self._sizes[law].mean()) * variance
-        share, most = _changed_shares(series, is_used, signal + 1e-30)
-        return self.usual(len(series.values), law, variance, share, most)
+        share, most = _changed_shares(series, is_used, signal * contrasts + 1e-30)
+        usual = self.usual(len(series.values), law, variance, share, most)
+        return replace(usual, contrasts=contrasts)
+
+    def _contrasts(self, series: Series, is_used: Tensor) -> Tensor:
+        """Each set sees another part of the contrast, so it is averaged over a cycle."""
+        is_used = is_used[:, :-1]
+        counts, detail = is_used.sum(1), (series.values - self._flat[series.sets])[:, :-1]
+        power, noise = (
+            (each * is_used).sum(1) / counts.clamp(min=1)
+            for each in (detail.square(), series.variances[:, :-1])
+        )
+        logs = ((power - noise).maximum(LEAST_SIGNAL * power) + 1e-20).log()
+        frames = torch.arange(len(logs))
+        span = min(len(self._flat) * -(-LEAST_SPAN // len(self._flat)), len(logs))
+        firsts = (frames - span // 2).clamp(0, len(logs) - span)[:, None]
+        weights = ((frames >= firsts) & (frames < firsts + span)) * counts + 1e-6 * counts
+        logs = weights @ logs / (weights.sum(1) + 1e-20)
+        return (logs - logs.mean()).exp()
 
     def usual(
         self, frames: int, law: int = 0, variance: float = 1, share: float = 1, most: float = 1
@@ -65,6 +90,7 @@ class Start:
         return Dynamics(
             images=fields,
             spectrum=variance * _spectrum(self._places, exponent, corner),
+            contrasts=ones,
             change_spectrum=_spectrum(self._places, exponent, CHANGE_CORNER * corner),
             flash_spectrum=_spectrum(self._places, *FLASH_LAW),
             change=share * variance,
@@ -109,8 +135,8 @@ def repeat_lag(sets: Tensor) -> int:
     return repeats.index(max(repeats)) + 1 if any(repeats) else 0
 
 
-def _changed_shares(series: Series, is_used: Tensor, signal: float) -> tuple[float, float]:
-    """Of a reading's ``signal`` variance: about how much is new in each frame, and at most."""
+def _changed_shares(series: Series, is_used: Tensor, signal: Tensor) -> tuple[float, float]:
+    """Of each frame's ``signal`` variance: about how much is new in each frame, and at most."""
     if not (lag := repeat_lag(series.sets)):
         return UNKNOWN_CHANGE, math.inf
     both, noise = is_used[lag:] & is_used[:-lag], series.variances[lag:] + series.variances[:-lag]
@@ -118,10 +144,11 @@ def _changed_shares(series: Series, is_used: Tensor, signal: float) -> tuple[flo
     both &= (series.sets[lag:] == series.sets[:-lag])[:, None]
     if not both.any():
         return UNKNOWN_CHANGE, math.inf
-    squares = (series.values[lag:] - series.values[:-lag]).square()
+    signal = signal[lag:].maximum(signal[:-lag])[:, None]
+    squares, noise = (series.values[lag:] - series.values[:-lag]).square() / signal, noise / signal
     excess = ((squares - noise) * both).sum(1)[both.any(1)] / both.sum(1)[both.any(1)]
     # Change grows more slowly than the time between two frames once they have little in common.
-    share = float(excess.median()) / signal / math.sqrt(lag)
+    share = float(excess.median()) / math.sqrt(lag)
     doubt = 4 * noise[both].mean() / both.sum().sqrt()
     most = (excess.mean().clamp(min=0) + doubt) if series.noise_is_known else squares[both].mean()
-    return min(max(share, LEAST_CHANGE), 1), float(most) / signal
+    return min(max(share, LEAST_CHANGE), 1), float(most)

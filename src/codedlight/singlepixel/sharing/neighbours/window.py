@@ -189,21 +189,24 @@ class Window:
 
     def _finished(self, series: Series, dynamics: Dynamics, usual_support: Tensor) -> Shared:
         beyond = self.sets.unresolved(dynamics, self._fine.grid.shape)[:, :-1].mean()
-        needs_more = beyond > FINER_SHARE * series.variances[:, :-1].median()
+        needs_more = (
+            beyond * dynamics.contrasts.max() > FINER_SHARE * series.variances[:, :-1].median()
+        )
         grid, rows = on = self._finest if needs_more else self._fine
         process = self._process(on, series, dynamics.on(grid.shape), moves=False)
         smoothed = smooth(process, series.values, DRAWS)
         images, frames = smoothed.images, len(series.values)
         predicted = images @ rows[:, :-1].flatten(0, 1).T
         in_time, errors = averaging(frames, 0.7), images[:, 1:].unflatten(2, grid.shape)
-        unresolved = self.sets.unresolved(dynamics, grid.shape)[:, :-1].mean()
+        unresolved = self.sets.unresolved(dynamics, grid.shape)[:, :-1].mean() * dynamics.contrasts
+        relative = errors / dynamics.contrasts.sqrt()[:, None, None, None]
         novelty = torch.cat([process.novelty[1:2], process.novelty[1:], process.novelty[-1:]])
         return Shared(
             values=predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows)),
             variances=in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved,
             noise=dynamics.noise * series.variances[:, :-1].median(1).values,
             errors=interpolated(grid.averaged(errors.square().mean(1), 1.0), self._fine.grid.shape),
-            period=_resolved_period(grid, errors, process.start.spectrum),
+            period=_resolved_period(grid, relative, process.start.spectrum),
             novelty=novelty[:-1].minimum(novelty[1:]),
             support=self._support(series, dynamics)[0],
             usual_support=usual_support,
@@ -221,7 +224,8 @@ class Window:
         factors[lag::lag] = 1e30
         process = self._process(self._coarse, series, replace(dynamics, frames=factors), False)
         densities = smooth(process, series.values, 0).log_densities
-        signal, noise = self.sets.unresolved(dynamics, (1, 1))[series.sets], process.variances
+        signal = self.sets.unresolved(dynamics, (1, 1))[series.sets] * dynamics.contrasts[:, None]
+        noise = process.variances
         variances = torch.logspace(-1.5, 1.5, 13)[:, None, None] * signal + noise
         squares = (series.values - self.sets.flat[series.sets]).square()
         costs = (squares / variances + variances.log()).sum(2).T / 2
