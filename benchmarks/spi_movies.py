@@ -109,7 +109,9 @@ def main():
         "from `design`, are compared with the model's own best 60, fixed and with each frame "
         "alone. All frames count, the first and last too. The stack has 82 patterns a plane "
         "against 164. In a crawl, places 40 px apart move independently. Coverage is that of the "
-        "90% intervals, over the pixels above a tenth of the peak.\n"
+        "90% intervals, over the pixels above a tenth of the peak. The stack's doubts and its "
+        "low coverage are the model's, which meets another laboratory's nuclei there, and fixed "
+        "patterns get them too.\n"
     )
     drift, crawl = (
         lambda px, f=f: partial(f, speed_px=px) for f in (movies.drifting, movies.crawling)

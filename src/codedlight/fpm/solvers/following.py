@@ -23,6 +23,7 @@ from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.solvers import motion, multiplexed, sequential
+from codedlight.fpm.solvers.slow_phase import unwrapped
 from codedlight.fpm.solvers.tile import Tile
 
 MOST_FRAMES = 8
@@ -39,6 +40,8 @@ MOST_CHANGE = 3.0
 """Beyond so many times that, something happened that a fit should not be led into."""
 SET_STEPS = 0.8
 """One set of a cycle takes this share of the steps, since its neighbours will inform it too."""
+BROAD_SHARE = 0.05
+"""Phase is broad if it is smooth over this share of a tile."""
 QUIET_SHARE = 0.3
 """The typical residual is the largest in this share of the places, those where it is least."""
 
@@ -131,6 +134,13 @@ def start_from(past: Past, number: int, tile: Tile) -> Start:
     change = residual / (NOISE_ALLOWANCE * floor + STRUCTURE_ALLOWANCE * (both[0] + both[1]) / 2)
     error = (residual.mean() - floor) / (both[0].mean() - floor).clamp(min=floor)
     return Start(estimate, flow, float(change.max()), float(error.clamp(0, 1)))
+
+
+def slow_change_rad(grid: TileGrid, start: Estimate, fitted: Estimate) -> float:
+    """How far a fit moved the broad phase, over which a cell's is integrated."""
+    change = unwrapped(grid, fitted).phase - unwrapped(grid, start).phase
+    change = change[grid.unpadded_on(change.shape)]
+    return float(motion.blurred(change, BROAD_SHARE * len(change)).std())
 
 
 def finished(tile: Tile, start: Start, past: Past, quality: Quality) -> Estimate:

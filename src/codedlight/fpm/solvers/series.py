@@ -18,6 +18,7 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, goodness_of_fit
 from codedlight.fpm.diagnostics.verdict import FAINT, TileDiagnostics
+from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.solvers import following, motion, multiplexed
 from codedlight.fpm.solvers.blending import blended
@@ -29,6 +30,9 @@ ANOTHER_FIELD = 0.5
 WORSE_FIT, LEAST_UNEXPLAINED = 3.0, 0.02
 """A time point that followed is solved alone after all if it leaves so many times as much of its
 frames unexplained as its leader did, and over this share more."""
+SETTLED_RAD, MOST_SETTLING = 0.006, 8
+"""A leader's slow phase may still be on its way, which would pass for growth. So the first to
+follow is fitted again, up to so many times, until that moves it by less than this."""
 
 
 class Step(NamedTuple):
@@ -54,6 +58,7 @@ class Track:
     _past: Past | None = None
     _tested: TileDiagnostics | None = None
     _compared: bool = False
+    _start: Estimate | None = None
 
     def lead(self, number: int, fit: Fit) -> None:
         """Go on from a fit that was made alone, or from nothing if it failed."""
@@ -76,9 +81,8 @@ class Track:
         tile, start = unsolved.tile, following.start_from(past, number, unsolved.tile)
         if not start.error < ANOTHER_FIELD:
             return None, None
-        if not start.change < following.MOST_CHANGE or list(
-            unsolved.diagnostics.left_out_frames
-        ) != list(tested.left_out_frames):
+        has_same_frames = list(unsolved.diagnostics.left_out_frames) == list(tested.left_out_frames)
+        if not (start.change < following.MOST_CHANGE and has_same_frames):
             return None, start.flow
         estimate = following.finished(tile, start, past, solver.quality)
         found = replace(
@@ -96,6 +100,7 @@ class Track:
         if not _is_sound(found) or (found.unexplained or 0) > allowed:
             return None, start.flow
         self._past, self._compared = past.then(number, tile, estimate), False
+        self._start = start.estimate
         return Fit(tile, estimate, found, None, past.opening), start.flow
 
     def step(self, number: int, saved: Array) -> Step:
@@ -113,7 +118,9 @@ class Track:
                 step = self.step(number, saved[at])
             else:
                 step, leads = self._after(held.fit, number, saved[at])
-                if leads or (returns and step.fit.diagnostics.followed):
+                fit = self._settled(step.fit, number, saved[at])
+                step, leads = step._replace(fit=fit), leads or fit is not step.fit
+                if leads or (returns and fit.diagnostics.followed):
                     again, back = copy(self).follow(numbers[at - 1], saved[at - 1])
                     held = held._replace(fit=again or held.fit)
                     if step.flow is None and back is not None:
@@ -124,6 +131,17 @@ class Track:
                 yield step
         if held is not None:
             yield held
+
+    def _settled(self, fit: Fit, number: int, saved: Array) -> Fit:
+        """The latest fit, once it has come to rest. A cycle's sets bring each other to rest."""
+        for _ in range(MOST_SETTLING * (fit.diagnostics.followed and len(self.solvers) == 1)):
+            assert self._start is not None
+            if following.slow_change_rad(fit.tile.grid, self._start, fit.estimate) < SETTLED_RAD:
+                break
+            if (again := self.follow(number, saved)[0]) is None:
+                break
+            fit = again
+        return fit
 
     def _after(self, first: Fit, number: int, saved: Array) -> tuple[Step, bool]:
         """The step after one that was solved alone, and whether it is the better one to lead."""

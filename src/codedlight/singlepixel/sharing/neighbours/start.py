@@ -57,13 +57,12 @@ class Start:
         contrasts = self._contrasts(series, is_used)
         flat, scale = self._flat[series.sets], contrasts[:, None]
         values = flat + (series.values - flat) / scale.sqrt()
-        law, variance = self._likeliest(
-            replace(series, values=values, variances=series.variances / scale), is_used
-        )
+        evened = replace(series, values=values, variances=series.variances / scale)
+        law, variance = self._likeliest(evened, is_used)
         signal = float(self._sizes[law].mean()) * variance
         share, most = _changed_shares(series, is_used, signal * contrasts + 1e-30)
-        usual = self.usual(len(series.values), law, variance, share, most)
-        return replace(usual, contrasts=contrasts)
+        dynamics = self.usual(len(series.values), law, variance, share, most)
+        return replace(dynamics, contrasts=contrasts)
 
     def _contrasts(self, series: Series, is_used: Tensor) -> Tensor:
         """Each set sees another part of the contrast, so it is averaged over a cycle."""
