@@ -141,6 +141,19 @@ def test_frames_come_back_the_same_and_their_patterns_are_sent_once(staffed, mon
     assert 1 < (staffed.received() - before) / patterns.nbytes < 2
 
 
+def test_a_spectral_movie_under_cycling_patterns_comes_back_the_same(staffed):
+    setup = SinglePixelSetup(
+        image={"shape": (32, 32)},
+        patterns={"family": "hadamard", "shape": (16, 16), "count": 96, "per_frame": 32},
+        axes={"names": ["t", "c"], "wavelengths_nm": [500, 600]},
+    )
+    movie = np.stack([nuclei(2, (32, 32), diameter_px=9)] * 6)
+    capture = codedlight.simulate(setup, movie, photons=1e4)
+    here, there = (codedlight.reconstruct(capture, scheduler=at) for at in (None, staffed.address))
+    assert there.details["sharing"]["images"] > 0
+    np.testing.assert_allclose(there.image, here.image, atol=1e-3 * here.image.max())
+
+
 def test_workers_get_a_model_whose_file_they_cannot_see(staffed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (path := Path("mine.safetensors")).write_bytes(model_file("nuclei").read_bytes())

@@ -7,6 +7,8 @@ from PIL import Image
 
 import codedlight
 from codedlight import InputError
+from codedlight.singlepixel.files.response import read_response
+from codedlight.singlepixel.files.spectra import read_spectra
 
 RANDOM = np.random.default_rng(0)
 SETS = RANDOM.choice(np.int8([-1, 1]), (3, 10, 4, 6))
@@ -148,3 +150,16 @@ def test_init_does_not_invent_the_width_of_a_bin(tmp_path):
     assert codedlight.init(tmp_path).missing == ("[axes] bin_ns",)
     with pytest.raises(InputError, match="bin_ns"):
         codedlight.load(tmp_path)
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_wavelengths_and_times_may_be_any_column(tmp_path, order):
+    def saved(header, *columns):
+        rows = np.array([header, *zip(*columns, strict=True)])[:, order]
+        np.savetxt(path := tmp_path / "table.csv", rows, "%s", ",")
+        return path
+
+    spectra = read_spectra(saved(["nm", "dye"], [500, 520, 540], [0, 4, 2]), [510, 530], 2)
+    assert {name: list(values) for name, values in spectra.items()} == {"dye": [2, 3]}
+    response = read_response(saved(["time", "counts"], [0, 0.5, 1, 1.5], [1, 9, 4, 2]), None, {})
+    assert response.tolist() == [1, 9, 4, 2]

@@ -29,12 +29,12 @@ def read_response(path: Path, setup: SinglePixelSetup, lengths: dict[str, int]) 
         values = values.T if len(values) > values.shape[1] else values
     else:
         values = np.squeeze(read_whole(open_stack(path, Expected(least_axes=1)), path))
-        if values.ndim == 2 and _is_time(values[:, 0]):
+        if values.ndim == 2 and any(map(_is_time, values.T[[0, -1]])):
             values = values.T
     if values.ndim > 2:
         raise InputError(f"this is shaped {values.shape}. Give one count for each bin.", path)
-    rows = np.atleast_2d(values)
-    rows = rows[1:] if len(rows) > 1 and _is_time(rows[0]) else rows
+    if not (rows := [row for row in np.atleast_2d(values) if not _is_time(row)]):
+        raise InputError("these values only rise, as times do. Give each bin's count too.", path)
     return np.asarray(rows[0] if len(rows) == 1 else rows)
 
 

@@ -11,12 +11,22 @@ from codedlight.core.errors import InputError
 from codedlight.io import limits
 from codedlight.io.formats.stacks import Expected, open_stack, read_whole
 from codedlight.io.tables.sheets import from_table
-from codedlight.io.tables.table import ExpectedTable
+from codedlight.io.tables.table import ExpectedTable, NumberTable
 from codedlight.singlepixel.files.readings import is_table
 
 WAVELENGTH_HEADER = re.compile(r"(wave|lambda|λ|nm).*")
 SHORTEST_NM = 200
 """An unnamed first column that rises from no less than this holds wavelengths."""
+
+
+def _wavelength_column(table: NumberTable) -> int | None:
+    for at, (header, values) in enumerate(zip(table.headers, table.values.T, strict=True)):
+        steps = np.diff(values)
+        is_ordered = len(steps) > 0 and ((steps > 0).all() or (steps < 0).all())
+        is_likely = not (at or header) and is_ordered and values.min() >= SHORTEST_NM
+        if is_likely or WAVELENGTH_HEADER.fullmatch(header):
+            return at
+    return None
 
 
 def read_spectra(path: Path, wavelengths_nm: Sequence[float], channels: int) -> dict[str, Array]:
@@ -28,19 +38,14 @@ def read_spectra(path: Path, wavelengths_nm: Sequence[float], channels: int) -> 
         rows = rows if rows.shape[1] == channels else rows.T
         return {f"dye {number}": row for number, row in enumerate(rows, 1)}
     table = from_table(path, None, ExpectedTable(), lambda table, _: table)
-    first = table.values[:, 0]
-    steps = np.diff(first)
-    is_ordered = len(first) > 1 and ((steps > 0).all() or (steps < 0).all())
-    is_wavelength = is_ordered and not table.headers[0] and first.min() >= SHORTEST_NM
-    if not (WAVELENGTH_HEADER.fullmatch(table.headers[0]) or is_wavelength):
+    if (at := _wavelength_column(table)) is None:
         table = table.without_index_columns(lambda rows, columns: True)
         headers, columns = table.headers, list(table.values.T)
     elif wavelengths_nm:
-        order, headers = np.argsort(first), table.headers[1:]
-        columns = [
-            np.interp(wavelengths_nm, first[order], column, 0, 0)
-            for column in table.values[order, 1:].T
-        ]
+        values = table.values[np.argsort(table.values[:, at])]
+        headers = table.headers[:at] + table.headers[at + 1 :]
+        others = np.delete(values, at, 1).T
+        columns = [np.interp(wavelengths_nm, values[:, at], column, 0, 0) for column in others]
     else:
         raise InputError(
             "this table has wavelengths, but the image has none. Add [axes] wavelengths_nm to its "
