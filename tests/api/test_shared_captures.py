@@ -18,16 +18,6 @@ def test_an_independent_simulation_is_recovered(shared, name, least_db, most_rad
     assert found.phase_rmse_rad < most_rad
 
 
-def test_red_cells_have_positive_phase(shared):
-    smear = codedlight.load(shared / "captures" / "fpm_blood_green")
-    middle = codedlight.Capture(smear.setup, smear.data[:, 32:96, 32:96])
-    result = codedlight.reconstruct(middle, quality="fast")
-    plasma, dark = np.quantile(result.amplitude, [0.8, 0.1])
-    cells = (result.amplitude < 0.75 * plasma) & (result.amplitude > dark)
-    assert np.median(result.phase[cells]) > np.median(result.phase[result.amplitude > plasma]) + 0.3
-    assert result.verdict == "fits"
-
-
 def test_the_ring_capture_finds_its_unstated_focus(shared):
     capture = shared / "captures" / "fpm_phase_rings"
     result = codedlight.reconstruct(capture, quality="fast", region=(470, 440, 128, 128))

@@ -156,12 +156,17 @@ def test_ten_frames_summed_from_a_real_scan_come_near_all_121(shared, name, mode
     scan = codedlight.load(shared / "captures" / name)
     scan = codedlight.Capture(scan.setup.select(range(121)), scan.data[:121])
     known = codedlight.calibrate(scan).setup
-    reference = codedlight.reconstruct(scan, calibration=known).image
+    whole = codedlight.reconstruct(scan, calibration=known)
     ten = codedlight.simulate(codedlight.design(scan.setup, count=10), scan)
     result = codedlight.reconstruct(ten, model=model, calibration=known)
-    assert score(result.image, reference).psnr_db > least_db
-    assert result.verdict == "fits"
+    assert score(result.image, whole.image).psnr_db > least_db
+    assert result.verdict == whole.verdict == "fits"
     assert not result.unfamiliar
+    if model == "tissue":  # Red cells have a positive phase.
+        plasma, dark = np.quantile(whole.amplitude, [0.8, 0.1])
+        cells = (whole.amplitude < 0.75 * plasma) & (whole.amplitude > dark)
+        level = np.median(whole.phase[whole.amplitude > plasma])
+        assert np.median(whole.phase[cells]) > level + 0.3
 
 
 def test_evaluate_scores_each_method_at_the_counts_that_hold_the_bright_field(smear):
