@@ -159,7 +159,13 @@ def test_wavelengths_and_times_may_be_any_column(tmp_path, order):
         np.savetxt(path := tmp_path / "table.csv", rows, "%s", ",")
         return path
 
-    spectra = read_spectra(saved(["nm", "dye"], [500, 520, 540], [0, 4, 2]), [510, 530], 2)
-    assert {name: list(values) for name, values in spectra.items()} == {"dye": [2, 3]}
-    response = read_response(saved(["time", "counts"], [0, 0.5, 1, 1.5], [1, 9, 4, 2]), None, {})
-    assert response.tolist() == [1, 9, 4, 2]
+    spectra = read_spectra(saved(["nm", "mCherry"], [500, 520, 540], [0, 4, 2]), [510, 530], 2)
+    assert {name: list(values) for name, values in spectra.items()} == {"mCherry": [2, 3]}
+    path = saved(["time (ps)", "counts"], [0, 500, 1000, 1500], [1, 9, 4, 2])
+    right, wrong = (
+        codedlight.SinglePixelSetup(image={"shape": (8, 8)}, axes={"names": ["h"], "bin_ns": ns})
+        for ns in (0.5, 0.25)
+    )
+    assert read_response(path, right, {"h": 4}).tolist() == [1, 9, 4, 2]
+    with pytest.raises(codedlight.InputError, match=r"rise by 0\.5 ns a bin"):
+        read_response(path, wrong, {"h": 4})

@@ -157,6 +157,30 @@ def test_a_late_or_unknown_pulse_and_a_background_are_found_in_the_whole_decay(r
     assert background / whole.sum() == pytest.approx(0.1, abs=0.015)
 
 
+def test_a_long_lifetime_in_one_place_is_no_background_in_the_others():
+    true_ns, maps = np.array([0.6, 7.0]), np.zeros((2, *DECAYS.shape[1:]))
+    maps[0, 4:14, 4:14] = maps[1, 18:28, 18:28] = 1
+    data = counted(np.tensordot(dyes.decays(true_ns, PULSE).T, maps, 1), 100_000)[0]
+    result = codedlight.reconstruct(Capture(instrument(BINS, response=RESPONSE), data))
+    assert result.details["decays"]["backgrounds"][0] < 0.003
+    found = [np.median(result.lifetime_ns[one > 0]) for one in maps]
+    np.testing.assert_allclose(found, true_ns, rtol=0.2)
+
+
+def test_a_period_in_megahertz_is_doubted():
+    setup = instrument(BINS | {"period_ns": 80}, response=RESPONSE)
+    result = codedlight.reconstruct(Capture(setup, counted(DECAYS, 20_000)[0]))
+    assert "runs on from the last bin" in result.doubts[0]
+
+
+def test_the_dyes_hold_the_light_that_was_counted_and_a_surplus_one_is_doubted():
+    data, truth = counted(CUBE, 10_000)
+    balanced = instrument(SPECTRUM).replace(patterns={"array": PATTERNS[1:]})
+    result = codedlight.reconstruct(Capture(balanced, data[:, 2:]))
+    assert result.image.sum() == pytest.approx(truth.sum(), rel=0.02)
+    assert "parts of one dye" in result.unmix(count=result.details["profiles"] + 1).doubts[-1]
+
+
 def test_lifetimes_and_phasors_are_right_through_dark_counts_and_once_reopened(tmp_path):
     capture = Capture(instrument(BINS, response=RESPONSE), counted(DECAYS, 20_000, dark=30)[0])
     codedlight.reconstruct(capture, out=tmp_path / "r.ome.zarr", report=tmp_path / "r.html")

@@ -137,6 +137,14 @@ def test_a_series_that_begins_in_mid_cycle_is_put_right(capture):
     assert codedlight.reconstruct(late, neighbours=0).verdict != "fits"
 
 
+@pytest.mark.parametrize("neighbours", [None, 0])
+def test_mirrors_that_never_move_on_to_the_next_set_are_doubted(cycling, capture, neighbours):
+    stuck = codedlight.simulate(cycling.of_set(0), drifting(0.3), photons=PHOTONS).data
+    found = codedlight.reconstruct(replace(capture, data=stuck), neighbours=neighbours)
+    assert "stray" in found.details["failed_tests"]
+    assert (found.frame_verdicts == "doubtful").all()
+
+
 def test_a_still_specimen_does_not_vouch_for_the_wrong_patterns(cycling):
     capture = codedlight.simulate(cycling, STILL, photons=PHOTONS)
     sets = cycling.patterns.array.reshape(CYCLE, COUNT, 16, 16)

@@ -8,7 +8,7 @@ import typer
 
 from codedlight.api.files import open_result
 from codedlight.cli.terminal import EXIT_BAD_FIT, tell
-from codedlight.core.errors import blaming
+from codedlight.core.errors import InputError, blaming
 from codedlight.io.result import Result
 
 
@@ -16,6 +16,8 @@ def write_derived(
     source: Path, derive: Callable[[Result], Result], out: Path, overwrite: bool
 ) -> None:
     """Save what ``derive`` makes of the result at ``source``, which is never replaced."""
+    if ".interval.ome." in source.name:
+        raise InputError("this holds a result's intervals. Give the result beside it.", source)
     result = replace(open_result(source), inputs=(source,))
     with blaming(source):
         derived = derive(result)

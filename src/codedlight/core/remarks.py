@@ -113,16 +113,21 @@ def _runs(verdicts: Array) -> list[list[Any]]:
 def with_frame_verdicts(whole: Remarks, verdicts: Array, axes: Sequence[str]) -> Remarks:
     """``whole`` with the verdict on each image of its series, stored as runs of (verdict, length).
 
-    If only some images are in doubt, a line names them.
+    If only some images are in doubt or unchecked, a line names them.
     """
     flat, doubted = verdicts.ravel(), np.argwhere(verdicts == "doubtful")
     if len(flat) < 2:
         return whole
     whole = whole.for_frames(verdicts)
+    unchecked = np.argwhere(verdicts == "unchecked")
+    if len(unchecked) and (verdicts == "fits").any():
+        line = f"{len(unchecked):,} of {len(flat):,} images ({_places(axes, unchecked)})"
+        whole += Remarks((f"Could not be checked: {line}.",))
     if not len(doubted) or (len(doubted) == len(flat) and whole.doubts):
         return whole
     line = f"In doubt: {len(doubted):,} of {len(flat):,} images ({_places(axes, doubted)})."
-    line += " The rest stand." * (len(doubted) < len(flat))
+    if len(doubted) < len(flat):
+        line += " The rest stand." if (verdicts == "fits").any() else " The rest are unchecked."
     return whole + (Remarks((line,)) if whole.doubts else Remarks(doubts=(line,)))
 
 

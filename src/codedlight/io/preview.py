@@ -21,8 +21,12 @@ LARGEST_PX, SMALLEST_PX = 1200, 384
 """A larger image is averaged down, and a smaller one is enlarged, to suit a screen."""
 MOST_FRAMES = 64
 """Of a single-pixel series, this many frames are shown side by side."""
+MOST_PHASES = 4
+"""Of an FPM series."""
 MOST_COLOURED = 9
 """Fewer of a series with a spectrum or arrival times, as each is many images."""
+RULE = 128
+"""The grey of the lines between frames."""
 CAPTION_PX, GAP_PX = 22, 6
 """Above each panel, and between panels."""
 
@@ -65,8 +69,20 @@ def _thinned(image: Sliceable, index: tuple[int, ...]) -> Array:
     return np.concatenate(parts)
 
 
+def _across(count: int) -> int:
+    return math.ceil(math.sqrt(count))
+
+
+def _ruled(panel: Array, count: int) -> Array:
+    """An 8-bit panel of so many ``_tiled`` pictures, with grey lines between them."""
+    across, panel = _across(count), panel.copy()
+    for lines, parts in ((panel, -(-count // across)), (panel.swapaxes(0, 1), across)):
+        lines[np.arange(1, parts) * len(lines) // parts] = RULE
+    return panel
+
+
 def _tiled(pictures: list[Array]) -> Array:
-    across = int(np.ceil(np.sqrt(len(pictures))))
+    across = _across(len(pictures))
     pictures = pictures + [np.zeros_like(pictures[0])] * (-len(pictures) % across)
     return np.vstack(
         [np.hstack(pictures[at : at + across]) for at in range(0, len(pictures), across)]
@@ -102,22 +118,44 @@ def _of_channels(result: Result) -> dict[str, Array]:
         planes = spectrum if "c" in joint else frame
         planes = list(planes[:: -(-len(planes) // MOST_FRAMES)])
         what, every = "channels" if "c" in joint else "bins", max(math.isqrt(len(planes)) // 2, 1)
-        found[f"{len(planes)} {what}"] = to_bytes(_tiled(planes)[::every, ::every])
+        found[f"{len(planes)} {what}"] = _ruled(
+            to_bytes(_tiled(planes)[::every, ::every]), len(planes)
+        )
     whole = np.stack([_tiled(list(channel)) for channel in zip(*spectra, strict=True)])
     which = f", {len(shown)} of {math.prod(series.values())} frames" * (len(shown) > 1)
     if "c" in joint:
-        found[f"false colour{which}"] = colouring.by_wavelength(whole, layout.emission_nm)
+        frames = {f"false colour{which}": colouring.by_wavelength(whole, layout.emission_nm)}
     else:
-        found[f"all the bins{which}"] = to_bytes(whole[0])
+        frames = {f"all the bins{which}": to_bytes(whole[0])}
     if lifetimes:
         limits = colouring.lifetime_span(np.array(lifetimes))
         caption = "lifetime, {:.3g} (blue) to {:.3g} ns (red)".format(*limits)
-        found[caption] = colouring.by_lifetime(_tiled(lit), _tiled(lifetimes), limits)
-    return found
+        frames[caption] = colouring.by_lifetime(_tiled(lit), _tiled(lifetimes), limits)
+    return found | {caption: _ruled(panel, len(shown)) for caption, panel in frames.items()}
 
 
 def panels(result: Result) -> dict[str, Array]:
-    """Amplitude and phase of an FPM result's first image, or a single-pixel result's frames."""
+    """A single-pixel result's frames, or an FPM result's first image and its phase through time."""
+    layout, found = result.layout, _plain_panels(result)
+    total = math.prod(layout.series_shape)
+    if layout.emission_nm or "h" in result.axes or (layout.is_complex and total == 1):
+        return found
+    if not layout.is_complex:
+        count = min(math.prod(layout.shape[:-2]), MOST_FRAMES)
+        return {caption: _ruled(panel, count) for caption, panel in found.items()}
+    shown, colour = _some(layout.series_shape, MOST_PHASES), len(layout.colours) // 2
+    phases = [_phase(result, (*index, colour) if layout.colours else index) for index in shown]
+    grid = _tiled(phases)[:: _across(len(shown)), :: _across(len(shown))]
+    first = {f"first image's {caption}": panel for caption, panel in found.items()}
+    return first | {f"phase, {len(shown)} of {total} images": _ruled(to_bytes(grid), len(shown))}
+
+
+def _phase(result: Result, index: tuple[int, ...]) -> Array:
+    stored = result.stored_phase
+    return np.angle(_thinned(result.image, index)) if stored is None else _thinned(stored, index)
+
+
+def _plain_panels(result: Result) -> dict[str, Array]:
     *leading, _, _ = result.layout.shape
     if result.layout.emission_nm or "h" in result.axes:
         return _of_channels(result)
@@ -134,8 +172,7 @@ def panels(result: Result) -> dict[str, Array]:
     if colours == 3:
         order = np.argsort(result.layout.wavelengths_nm)[::-1]
         amplitude = np.stack([to_bytes(abs(planes[c]), from_zero=True) for c in order], axis=-1)
-    stored = result.stored_phase
-    phase = np.angle(middle) if stored is None else _thinned(stored, indices[len(indices) // 2])
+    phase = _phase(result, indices[len(indices) // 2])
     low, high = span(phase)
     return {"amplitude": amplitude, f"phase, {low:.2f} to {high:.2f} rad": to_bytes(phase)}
 
@@ -157,6 +194,6 @@ def stamp_preview(result_path: Path, path: Path) -> None:
     with suppress(OSError, InputError), Image.open(path) as found:
         if not found.info:
             wrapped = replace(open_result(result_path), stored_phase=None)  # As it was drawn.
-            expected = sheet([panels(wrapped)])
+            expected = sheet([_plain_panels(wrapped)])
             if found.size == expected.size and found.tobytes() == expected.tobytes():
                 save_stamped(expected, path, Kind.PREVIEW)

@@ -211,6 +211,12 @@ def _remarks(
         f"The spectra miss {missed:.0%} of the image, so a dye is missing or its spectrum is "
         "wrong. Add it, or measure each dye alone on this instrument."
     )
+    doubts = (doubt,) * (missed > UNEXPLAINED)
+    if not given and len(names) > (shown := result.details.get("profiles", math.inf)):
+        doubts += (
+            f"The readings show only {shown} spectra above their noise, so some of these "
+            f"{len(names)} maps are parts of one dye. Give a smaller count.",
+        )
     details: dict[str, object] = {"spectra": dict(zip(names, spectra.tolist(), strict=True))}
     if decays := result.details.get(RECORD):
         own = {
@@ -221,6 +227,6 @@ def _remarks(
     verdicts = result.frame_verdicts
     is_doubted = (verdicts == "doubtful").any(result.layout.axes.index("c"), keepdims=True)
     first = verdicts.take([0], result.layout.axes.index("c"))
-    each = np.where(is_doubted | (missed > UNEXPLAINED), "doubtful", first)
-    whole = result.remarks + Remarks((note,), details, (doubt,) * (missed > UNEXPLAINED))
+    each = np.where(is_doubted | bool(doubts), "doubtful", first)
+    whole = result.remarks + Remarks((note,), details, doubts)
     return whole.for_frames(each.repeat(len(names), result.layout.axes.index("c")))

@@ -189,9 +189,10 @@ def sharing(tiles: list[list[TileDiagnostics]], blends: bool) -> Remarks:
     if not any(followed):
         return Remarks()
     note = (
-        f"Followed the specimen through time: {sum(followed):,} of {len(followed):,} tiles began "
-        "from a neighbouring time point's, and the rest were solved alone."
+        f"Followed the specimen through time: {sum(followed):,} of the series' {len(followed):,} "
+        "tiles began from a neighbouring time point's."
     )
+    note += " The rest were solved alone." * (not all(followed))
     note += " Time points on both sides inform each image where they agree with it." * blends
     return Remarks((note,), {"followed_tiles": sum(followed)})
 

@@ -349,12 +349,14 @@ class FpmSetup(Setup):
         whole_scan = self.patterns is None and frames == self.leds.total
         if frames != self.frame_count and not whole_scan:
             table = "[leds]" if self.patterns is None else "[patterns]"
-            series = " A series of these sets needs its time axis named in [axes]."
+            hint = ""
+            if self.cycle > 1 and not leading and frames % self.frame_count == 0:
+                hint = " A series of these sets needs its time axis named in [axes]."
+            elif self.patterns and leading and frames and self.frame_count % frames == 0:
+                hint = f" If the time points took sets in turn, give per_frame = {frames} there."
             raise InputError(
                 f"there are {frames} frames of {height} × {width} pixels, but {table} describes "
-                f"{self.frame_count}. Look for missing or extra frames, or correct {table}."
-                + series
-                * (self.cycle > 1 and not leading and frames % self.frame_count == 0)
+                f"{self.frame_count}. Look for missing or extra frames, or correct {table}.{hint}"
             )
         if len(self.frames.exposures_ms) not in (0, 1, frames, frames * self.cycle):
             raise InputError(

@@ -28,7 +28,8 @@ BACKGROUND_SAMPLES = 48
 OUTLIER_RAD = (1.0, 0.5, 0.3, 0.2, 0.2)
 """Each round of that fit counts phases further than this from it as specimen."""
 GLASS_RAD = (0.15, 0.1, 0.07, 0.05, 0.04, 0.04)
-"""Further rounds find the bare glass alone, whose level does not sink as cells cover more."""
+"""Further rounds find the bare glass alone, whose level does not sink as cells cover more. It is
+flat, whatever curvature of the light that takes."""
 GLASS_SHARES = (0.1, 0.25)
 """They count for nothing with the first share of the tile at that level, and in full from the
 second. A specimen that covers everything has no such level."""
@@ -111,6 +112,7 @@ def illumination_phase(
             fit[:free] += np.linalg.lstsq(weighted @ design[:, :free], weighted @ residual)[0]
 
     refit(4)
+    unbound = fit.copy()
     stated = grid.setup.leds.wavefront_curvature
     plausible = np.array([0.0, 1.0] if stated is None else [stated])
     found = estimate.wavefront_curvature + fit[3]
@@ -122,11 +124,11 @@ def illumination_phase(
     fit[3] = curvature - estimate.wavefront_curvature
     refit(3)
     if to_glass:
-        broad = fit.copy()
-        refit(3, GLASS_RAD, power=2)
+        broad, fit[:] = fit.copy(), unbound
+        refit(4, GLASS_RAD, power=2)
         share = np.mean(abs(left_over()) < GLASS_RAD[-1])
         fit = broad + np.interp(share, GLASS_SHARES, (0, 1)) * (fit - broad)
-    return IlluminationPhase(fit[0], fit[1:3], np.float64(curvature))
+    return IlluminationPhase(fit[0], fit[1:3], estimate.wavefront_curvature + fit[3])
 
 
 def _mean_gain(tile: Tile, estimate: Estimate) -> float:

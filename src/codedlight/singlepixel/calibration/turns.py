@@ -8,6 +8,7 @@ the stated set seldom changes.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from codedlight.core.arrays import Array
 from codedlight.core.cycle import likeliest_offsets
@@ -19,6 +20,8 @@ FOR_EACH_FRAME = 1.0
 """The stated set's lead. In a still specimen, what chance gives another comes in every cycle."""
 MOST_OF_A_FRAME = 9.0
 """No frame counts for more, so that one alone cannot pay for a change and for the way back."""
+STUCK_SHARE, STUCK_FRAMES = 0.7, 9
+"""The mirrors stood still if most of so many frames in a row change by less than this share."""
 
 
 def found_sets(
@@ -35,3 +38,15 @@ def found_sets(
     gains = (gains - gains.max(1, keepdims=True)).clip(-MOST_OF_A_FRAME)
     odds = (START, CHANGE) if is_trusted else (0, CHANGE / 2)
     return np.asarray((stated + likeliest_offsets(gains, *odds)) % cycle)
+
+
+def stuck_frames(found: Array, expected: Array) -> Array:
+    """The frames of a stretch in which the mirrors did not move on from one set to the next.
+
+    Both are the mean squared change (frames − 1,) from each frame's measurements to the next's: as
+    read, and as the next set would make it if the specimen kept still. Motion and noise only add.
+    """
+    repeats = found < STUCK_SHARE * expected
+    # One repeat alone is a frame that was stored twice.
+    is_common = uniform_filter1d(repeats.astype(float), STUCK_FRAMES, mode="mirror") > 0.5
+    return np.asarray(np.r_[is_common, False] | np.r_[False, is_common])

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from matplotlib import colormaps
 
 from codedlight.core.arrays import Array
 from codedlight.core.capture import Capture
@@ -78,24 +79,26 @@ def _spectrum(result: Result, frame: Array, bar: ScaleBar, where: str) -> Sectio
     )
     finding = "These channels show no dyes that can be told apart."
     layout = Layout(frame.shape, ("c",), emission_nm=tuple(nm))
-    details = {"dyes": result.details.get("dyes")}
+    details = {
+        key: result.details[key] for key in ("dyes", "part_spectra") if key in result.details
+    }
     alone = replace(
         result, image=frame, layout=layout, provenance=result.provenance | {"details": details}
     )
     with suppress(InputError):
         dyes = alone.unmix()
         finding = f"The readings tell these dyes apart: {'; '.join(dyes.layout.labels)}."
-        for number, (name, spectrum) in enumerate(
-            list(dyes.details["spectra"].items())[:MOST_DYES]
-        ):
+        shown = list(dyes.details["spectra"].items())[:MOST_DYES]
+        colours = colormaps["turbo"](np.linspace(0.1, 0.9, len(shown)))
+        for number, (name, spectrum) in enumerate(shown):
             light = dyes.image[number]
             row.append(picture(name.capitalize(), light, bar, (0, light.max())))
-            share = light.sum() / (frame.sum() or 1)
-            axes.plot(nm[order], share * np.array(spectrum)[order], label=str(number + 1))
+            shares = light.sum() / (frame.sum() or 1) * np.array(spectrum)[order]
+            axes.plot(nm[order], shares, color=colours[number], label=str(number + 1))
     return Section(
         "Spectrum",
         finding + where,
-        "Each dye's spectrum was taken from its purest pixels. A dye that is nowhere alone keeps "
+        "Each dye's spectrum was found from these data alone. A dye that is nowhere alone keeps "
         "some of the others in its spectrum: unmix with measured spectra to be sure. The colours "
         "run from blue to red over the wavelengths that hold light.",
         [
@@ -139,7 +142,7 @@ def _phasor_plot(decays: Decays) -> Panel:
     marked = np.array(MARKED_NS) * 2.0 ** round(np.log2(80 / phasors.frequency_mhz))
     for ns, g, s in zip(marked, *phasor_from_lifetime(phasors.frequency_mhz, marked), strict=True):
         axes.plot(g, s, ".", color="0.4", markersize=4)
-        axes.text(0.5 + 1.14 * (g - 0.5), 1.14 * s, f"{ns:g} ns", size=8, ha="center", va="center")
+        axes.text(0.5 + 0.76 * (g - 0.5), 0.76 * s, f"{ns:g} ns", size=8, ha="center", va="center")
     return plot(f"Phasor plot at {phasors.frequency_mhz:.4g} MHz", axes)
 
 

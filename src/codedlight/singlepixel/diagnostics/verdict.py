@@ -67,8 +67,8 @@ CAUSES = {
         "pattern file, its order and [patterns] per_frame."
     ),
     "stray": (
-        "The readings seem not to belong to their set of patterns in {}. Check that no frame was "
-        "lost or stored twice there, and that the series began with the first set."
+        "The readings seem not to belong to their set of patterns in {}. Check that the mirrors "
+        "began with the first set and moved on with each frame, and that no frame was lost."
     ),
     "noisy": (
         "Noise hides so much of the specimen in {} that a second exposure would give a different "

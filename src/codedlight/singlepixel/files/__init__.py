@@ -129,13 +129,15 @@ class SinglePixelFiles(CaptureFiles[SinglePixelSetup]):
         return survey(folder, items)
 
 
+def _reads_a_counter(description: Description) -> bool:
+    name = description.table("readings").get("file")
+    return isinstance(name, str) and kinds.is_photons(description.folder / name.replace("\\", "/"))
+
+
 def _counter_keys(description: Description, keys: dict[str, Any]) -> dict[str, Any]:
     """Say in ``keys`` that a counter's file holds photons. Take out those that await its timing."""
     table = description.table("readings")
-    name = table.get("file")
-    if not isinstance(name, str) or not kinds.is_photons(
-        description.folder / name.replace("\\", "/")
-    ):
+    if not _reads_a_counter(description):
         return {}
     waiting = () if "pattern_us" in table else ("dark_counts_per_s", "dead_time_ns")
     timed = {key: table[key] for key in waiting if key in table}
@@ -149,7 +151,7 @@ def _with_response(
 ) -> SinglePixelSetup:
     """The setup with the counts in the file that ``response`` names, if it names one."""
     for path in description.listed("readings", "response"):
-        counts = response.read_response(path, setup, lengths)
+        counts = response.read_response(path, setup, lengths, _reads_a_counter(description))
         setup = setup.replace(readings=setup.readings.replace(response_array=counts))
     return setup
 

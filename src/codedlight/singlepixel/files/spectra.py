@@ -29,6 +29,12 @@ def _wavelength_column(table: NumberTable) -> int | None:
     return None
 
 
+def _as_written(header: str, titles: str) -> str:
+    """A table's headers are in lower case, but a dye's name keeps its capitals."""
+    found = re.findall(rf"(?<!\w){re.escape(header)}(?!\w)", titles, re.IGNORECASE)
+    return str(found[-1]) if found else header
+
+
 def read_spectra(path: Path, wavelengths_nm: Sequence[float], channels: int) -> dict[str, Array]:
     """Each dye's value in each channel, under its name. A table has a column for each dye."""
     with limits.reading(path):
@@ -52,7 +58,7 @@ def read_spectra(path: Path, wavelengths_nm: Sequence[float], channels: int) -> 
             "setup, or give one row for each channel and no column of wavelengths."
         )
     names = [
-        name if name and headers.count(name) == 1 else f"dye {number}"
+        _as_written(name, table.titles) if name and headers.count(name) == 1 else f"dye {number}"
         for number, name in enumerate(headers, 1)
     ]
     return dict(zip(names, columns, strict=True))

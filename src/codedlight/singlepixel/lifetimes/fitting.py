@@ -140,6 +140,18 @@ def fit_instrument(
     return model, notes
 
 
+def wraps_at_its_end(model: DecayModel, decay: Array, sigmas: Array) -> bool:
+    """Whether the last bin plainly runs on into the first, although the period is longer."""
+    window_ns = model.bins * model.bin_ns
+    if model.bins < FEWEST_BINS or (model.period_ns or 0) < window_ns + 2 * model.bin_ns:
+        return False
+    stated, filled = (
+        _shifted(replace(model, period_ns=period_ns), decay, sigmas, model.bin_ns).chi_square
+        for period_ns in (model.period_ns, window_ns)
+    )
+    return filled < min(stated - CLEAR, stated / 2)
+
+
 def fit_background(model: DecayModel, decay: Array, sigmas: Array) -> Fit:
     """The fit, with a background only if long lifetimes clearly cannot stand in for it."""
     free = replace(_fit(model, decay, sigmas), background=0.0)

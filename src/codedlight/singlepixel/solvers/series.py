@@ -17,7 +17,7 @@ from codedlight.core.remarks import Remarks
 from codedlight.core.settings import Settings
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS
-from codedlight.singlepixel.calibration.turns import found_sets
+from codedlight.singlepixel.calibration.turns import found_sets, stuck_frames
 from codedlight.singlepixel.diagnostics.scores import FrameScores
 from codedlight.singlepixel.diagnostics.sharing import (
     least_support,
@@ -25,7 +25,7 @@ from codedlight.singlepixel.diagnostics.sharing import (
     sharing_remarks,
 )
 from codedlight.singlepixel.diagnostics.verdict import FAILED
-from codedlight.singlepixel.physics.detector import Measurements, received
+from codedlight.singlepixel.physics.detector import Measurements, linearise, received
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.window import can_share
 from codedlight.singlepixel.solvers.batch import OUTPUT_PIXELS, BatchSolver, SolvedBatch
@@ -65,9 +65,7 @@ class SeriesSolver:
         """The images of the ``wanted`` frames of (frames, readings), with these ``stated`` sets."""
         solved, frames = self._solve(readings, stated, stated, wanted)
         if self._together is None or frames is None:
-            stray = FAILED * torch.from_numpy(self._found(readings, stated, True) != stated)
-            faults = replace(solved.scores.faults, stray=stray[wanted])
-            return solved._replace(scores=replace(solved.scores, faults=faults))
+            return _with_strays(solved, (self._found(readings, stated, True) != stated)[wanted])
         cycle, least = self._setup.cycle, least_support(self._setup.cycle_count)
         is_trusted = cycle == 1 or _support(solved).min() > least
         rivals = [self._found(readings, stated, is_trusted)]
@@ -97,11 +95,32 @@ class SeriesSolver:
         widths = None if alone.half_widths is None else alone.half_widths[wanted]
         scores = replace(alone.scores[wanted], set_offset=offsets)
         own = SolvedBatch(alone.images[wanted], widths, scores)
+        is_stuck = self._is_stuck(readings, alone.images, sets)[wanted]
         if self._together is None or measured is None:
-            return own, None
+            return _with_strays(own, is_stuck), None
         means = self._means(alone.images, measured, sets, self._together.solver.forward.flat_light)
         frames = Frames(measured, alone.scores, torch.tensor(sets), means)
-        return self._together(frames, wanted, own), frames
+        return _with_strays(self._together(frames, wanted, own), is_stuck), frames
+
+    def _is_stuck(self, readings: Array, images: Array, sets: Array) -> Array:
+        """Which frames were read with the set of the one before, as their own images tell."""
+        if self._setup.cycle == 1:
+            return np.zeros(len(sets), bool)
+        values = (
+            linearise(self.of_sets[0].used(readings), self._setup.readings).values.cpu().numpy()
+        )
+        expected = np.zeros(len(sets) - 1)
+        for number in np.unique(sets[:-1]):
+            at = np.flatnonzero(
+                (sets[:-1] == number) & (sets[1:] == (number + 1) % self._setup.cycle)
+            )
+            if len(at):
+                own, following = (
+                    self.of_sets[n % self._setup.cycle].measure(images[at])
+                    for n in (number, number + 1)
+                )
+                expected[at] = np.square(following - own).mean(1)
+        return stuck_frames(np.square(np.diff(values, axis=0)).mean(1), expected)
 
     def each_alone(self, readings: Array, sets: Array) -> tuple[SolvedBatch, Measurements | None]:
         """Any frames, each from its own readings. Also their measurements, if they are to share."""
@@ -143,6 +162,12 @@ class SeriesSolver:
             return remarks + sharing_remarks(scores, axis, self._neighbours)
         why = f": {self._why_alone}" if self._why_alone else ""
         return remarks + Remarks((f"Each frame was solved alone{why}.",))
+
+
+def _with_strays(solved: SolvedBatch, is_stray: Array) -> SolvedBatch:
+    faults = solved.scores.faults
+    faults = replace(faults, stray=faults.stray.maximum(FAILED * torch.from_numpy(is_stray)))
+    return solved._replace(scores=replace(solved.scores, faults=faults))
 
 
 def _support(solved: SolvedBatch) -> Array:

@@ -120,8 +120,7 @@ def _of_parts(summed: SinglePixelSetup) -> SinglePixelSetup:
     keys: dict[str, Any] = {
         key: getattr(own, key) for key in ("mode", "swapped", "complement_gain")
     }
-    # Pairs' sums tell the noise frame by frame, and so follow a dye that comes and goes.
-    if is_known and (own.mode != "pairs" or own.noise is not None):
+    if is_known:  # The sums of pairs then count as the light too, which fixes each part's total.
         keys["noise"] = 0 if own.noise == 0 else own.per_pattern**-0.5
     axes: Axes = summed.axes.replace(names=(*summed.axes.names, "c"))
     return summed.replace(readings=keys, axes=axes)

@@ -38,7 +38,7 @@ class Mixer:
         self._channels = channels = reader.channels
         self._settings, self._crop = settings, settings.crop(channels.setup.image.shape)
         self._findings = verdict.Findings(channels)
-        self._decays = PooledDecays(channels) if "h" in channels.joint else None
+        self._decays = PooledDecays(channels, subspace.times) if "h" in channels.joint else None
         self._doubted = np.zeros((*channels.series, mixing.parts), bool)
         if parts is not None and mixing.anchors and not verdict.model_doubts(parts):
             self._doubted = parts.frame_verdicts(self._doubted.shape) == "doubtful"
