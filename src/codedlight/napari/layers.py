@@ -32,6 +32,8 @@ MOST_SAMPLED = 16
 """Channels or bins, whose first and last may be dark, for a layer's contrast."""
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], Literal["image"]]
+TRANSPARENT, SAMPLE_PX = 0.1, 512
+"""The phase lies on top if, the amplitude has under this share of its contrast."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,14 +186,24 @@ def result_layers(origin: Origin) -> list[LayerData]:
             layers.append(layer(f"{prefix}image", own.image, np.asarray, **style))
             continue
         phase = own.image if own.stored_phase is None else own.stored_phase
-        for colour, label, _ in tints:
-            look: dict[str, Any] = {"colormap": "cividis"} | style
-            layers.append(layer(f"{prefix}phase{label}", phase, _phase, colour, **look))
-        for colour, label, look in tints:
-            layers.append(
-                layer(f"{prefix}amplitude{label}", own.image, np.abs, colour, **look | style)
-            )
+        cividis = {"colormap": "cividis"} | style
+        phases = [
+            layer(f"{prefix}phase{name}", phase, _phase, c, **cividis) for c, name, _ in tints
+        ]
+        amplitudes = [
+            layer(f"{prefix}amplitude{name}", own.image, np.abs, c, **look | style)
+            for c, name, look in tints
+        ]
+        layers += amplitudes + phases if _is_transparent(result) else phases + amplitudes
     return layers + _lifetime_layers(origin, shape, grid)
+
+
+def _is_transparent(result: Result) -> bool:
+    """Whether the first image shows in its phase alone, so that its amplitude is mostly noise."""
+    *leading, height, width = result.layout.shape
+    middle = (slice(max(n - SAMPLE_PX, 0) // 2, (n + SAMPLE_PX) // 2) for n in (height, width))
+    part = np.asarray(result.image[(*(0 for _ in leading), *middle)])
+    return bool(abs(part).std() < TRANSPARENT * np.angle(part).std() * abs(part).mean())
 
 
 def _lifetime_layers(origin: Origin, shape: tuple[int, ...], grid: Grid) -> list[LayerData]:
