@@ -30,10 +30,12 @@ UNEVEN = 0.15
 """Steps between wavelengths that differ by less than this share were only rounded."""
 MOST_SAMPLED = 16
 """Channels or bins, whose first and last may be dark, for a layer's contrast."""
+TRANSPARENT = 0.1
+"""The phase lies on top if the amplitude has under this share of its contrast."""
+SAMPLE_PX = 512
+"""That is judged in the middle of the image, up to this size."""
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], Literal["image"]]
-TRANSPARENT, SAMPLE_PX = 0.1, 512
-"""The phase lies on top if, the amplitude has under this share of its contrast."""
 
 
 @dataclass(frozen=True, eq=False)
