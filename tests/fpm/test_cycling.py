@@ -53,3 +53,8 @@ def test_a_cycling_capture_is_saved_loaded_and_checked(cycling, still, tmp_path)
 def test_patterns_that_make_no_whole_sets_are_refused(cycling):
     with pytest.raises(codedlight.InputError, match="per_frame = 4 does not divide the 10"):
         cycling.replace(patterns={"array": cycling.patterns.array, "per_frame": 4})
+
+
+def test_a_design_too_small_for_two_rings_is_one_set_of_a_cycle(cycling):
+    alone = codedlight.design(paper_instrument(), count=5).patterns.array
+    assert np.array_equal(alone, cycling.patterns.array[:5])

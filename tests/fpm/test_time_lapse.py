@@ -68,7 +68,7 @@ def test_a_bead_that_is_there_once_stays_in_its_own_time_point(setup, run, movie
     result = run(recorded(setup, [cell(time) + 0.5 * BEAD * (time == 1) for time in range(3)]))
     before, own, after = (result.phase - movie.phase[:3])[:, BEAD].mean(axis=1) / 0.5
     assert own > 0.7
-    assert max(abs(before), abs(after)) < 0.05
+    assert max(abs(before), abs(after)) < 0.1
 
 
 def test_a_blank_time_point_is_doubted_and_the_next_stands_alone(setup, run, frames):

@@ -8,7 +8,8 @@ The LEDs nearest the aperture's edge are added for the slow phase.
 
 Each set of a cycle has the half discs, the edge's LEDs, and every other bow tie of a design with
 twice the dark-field frames. So it stands alone. Its cuts are moved on by its *turn*, a share of the
-way from one of its frames to the next, so that the sets complete each other.
+way from one of its frames to the next, so that the sets complete each other. A design with too few
+frames for two rings is such a set too, since one wide ring would hide a cell's thickness.
 
 Patterns are shaped (frames, leds). ``spots`` are the LEDs' directions x + iy, in units of the
 objective's aperture.
@@ -141,6 +142,8 @@ def ring_patterns(setup: FpmSetup, count: int, turn: float | None = None) -> Arr
         bright, dark = order[radii < 1], order[radii >= 1]
     wanted = max(HALF_DISCS, round(BRIGHT_SHARE * count), count - len(dark))
     frames = min(wanted, len(bright))
+    if turn is None and count - frames <= FRAMES_A_RING:
+        turn = 0
     groups = _bright_groups(spots, bright, frames, turn or 0)
     groups += _dark_groups(spots, dark, count - frames, turn)
     patterns = np.zeros((count, len(spots)))
