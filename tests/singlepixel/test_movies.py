@@ -11,6 +11,9 @@ import codedlight
 from codedlight import Capture, InputError, SinglePixelSetup
 from codedlight.core.metrics import psnr_db
 from codedlight.core.settings import Settings
+from codedlight.singlepixel.learned import cycles
+from codedlight.singlepixel.learned.patterns import DesignProblem
+from codedlight.singlepixel.learned.prior import Prior
 from codedlight.singlepixel.specimens import nuclei
 
 SHAPE, COUNT, CYCLE, FRAMES, PHOTONS = (64, 64), 32, 5, 15, 6000
@@ -201,3 +204,13 @@ def test_what_cannot_cycle_or_share_is_refused(cycling, capture):
         codedlight.reconstruct(capture, neighbours=-1)
     with pytest.raises(InputError, match="one set"):
         codedlight.design(INSTRUMENT, count=8, cycle=2, method="paper", images=STILL)
+
+
+def test_a_cycles_error_does_not_depend_on_a_changed_thread_count():
+    problem = DesignProblem.of(Prior(), (16, 16), 4, PHOTONS)
+    sets = torch.randn(4, 60, 16, 16, generator=torch.Generator().manual_seed(0)).sign()
+    before, errors = torch.get_num_threads(), []
+    for threads in (1, 2, before):
+        torch.set_num_threads(threads)
+        errors.append(float(cycles._error(problem, sets)))
+    assert errors[1] == pytest.approx(errors[0], rel=1e-4)

@@ -73,6 +73,8 @@ def _error(problem: DesignProblem, sets: Tensor) -> Tensor:
         starts = count * torch.arange(1 if length == cycle else cycle)
         rows = (starts[:, None] + torch.arange(length * count)) % (cycle * count)
         window = rows[:, :, None], rows[:, None]
-        explained = (torch.linalg.inv(gram[window]) * removed[window]).sum((1, 2))
+        # A batched LU inverse can come out wrong once PyTorch's thread count has been changed.
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram[window]))
+        explained = (inverse * removed[window]).sum((1, 2))
         error = error + weight * logarithm(explained)
     return error
