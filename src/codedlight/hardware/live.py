@@ -126,8 +126,9 @@ class Live:
             setup.microscope.check_options(self._settings)
             self._fresh_solver = partial(setup.microscope.live_solver, setup, self._settings)
             self._solve = self._fresh_solver() or _EachAlone(setup, self._settings)
-            # Without a model, a frame is too small to share, and a second thread only waits.
-            if warm_up is not None and self._settings.model is None:
+            # Frames without a model, and filters' small steps, leave a second thread waiting.
+            is_alone = isinstance(self._solve, _EachAlone)
+            if warm_up is not None and not (is_alone and self._settings.model is not None):
                 self._borrowed.enter_context(one_thread_each())
         self._borrowed.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_S)
