@@ -206,11 +206,27 @@ def test_what_cannot_cycle_or_share_is_refused(cycling, capture):
         codedlight.design(INSTRUMENT, count=8, cycle=2, method="paper", images=STILL)
 
 
+def on_one_thread_and_two(function):
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            results.append(function())
+    finally:
+        torch.set_num_threads(before)
+    return results
+
+
+def test_two_threads_share_as_one_does():
+    patterns = {"family": "hadamard", "order": "sequency", "shape": (32, 32), "count": 180}
+    setup = INSTRUMENT.replace(patterns=patterns | {"per_frame": 60})
+    capture = codedlight.simulate(setup, STILL[:6], photons=PHOTONS)
+    one, two = on_one_thread_and_two(lambda: codedlight.reconstruct(capture).image)
+    assert abs(one - two).max() < 0.02 * one.max()
+
+
 def test_a_cycles_error_does_not_depend_on_a_changed_thread_count():
     problem = DesignProblem.of(Prior(), (16, 16), 4, PHOTONS)
     sets = torch.randn(4, 60, 16, 16, generator=torch.Generator().manual_seed(0)).sign()
-    before, errors = torch.get_num_threads(), []
-    for threads in (1, 2, before):
-        torch.set_num_threads(threads)
-        errors.append(float(cycles._error(problem, sets)))
-    assert errors[1] == pytest.approx(errors[0], rel=1e-4)
+    one, two = on_one_thread_and_two(lambda: float(cycles._error(problem, sets)))
+    assert two == pytest.approx(one, rel=1e-4)

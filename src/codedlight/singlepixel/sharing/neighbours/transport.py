@@ -79,6 +79,8 @@ class Transport:
 
     def accumulated(self, changes: Tensor) -> Tensor:
         """The frames (frames, any, cells) that these changes, each carried along, add up to."""
+        if not changes.numel():  # On several threads, ``embedding_bag`` refuses empty fields.
+            return changes
         fields = changes.mT.clone(memory_format=torch.contiguous_format)
         for frame in range(1, len(fields)):
             fields[frame] += self(frame, fields[frame - 1])
