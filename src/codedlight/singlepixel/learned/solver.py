@@ -13,6 +13,7 @@ from codedlight.learning.model import Model
 from codedlight.singlepixel.learned.decoder import Decoder, Sampling
 from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.learned.posterior import grid_shape
+from codedlight.singlepixel.learned.unrolled import DATA_STEPS, UnrolledNet
 from codedlight.singlepixel.physics.detector import Measurements
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
@@ -45,10 +46,17 @@ class LearnedSolver:
 
     @torch.no_grad()
     def __init__(
-        self, setup: SinglePixelSetup, model: Model, quality: Quality, device: torch.device
+        self,
+        setup: SinglePixelSetup,
+        model: Model,
+        quality: Quality,
+        device: torch.device,
+        data_steps: int = DATA_STEPS,
     ) -> None:
         stored = SinglePixelModel.from_model(model).to(device).requires_grad_(False)
         unrolled = stored.architecture == "unrolled"
+        if isinstance(stored.network, UnrolledNet):
+            stored.network.data_steps = data_steps
         if unrolled:
             check_size(setup, f"model '{model.card.name}'")
         forward = ForwardModel.from_setup(setup, device)

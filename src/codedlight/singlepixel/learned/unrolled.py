@@ -62,6 +62,7 @@ class UnrolledNet(nn.Module):
     def __init__(self, widths: Sequence[int] = (32, 64), stages: int = 4) -> None:
         super().__init__()
         self.stages = nn.ModuleList(_Stage(widths) for _ in range(stages))
+        self.data_steps = DATA_STEPS
         self.fast_detail = _DetailHead(widths[0], 16)
         self.best_detail = _DetailHead(widths[0], 32)
 
@@ -95,7 +96,7 @@ class UnrolledNet(nn.Module):
             errors = 2 * linear_errors * torch.sigmoid(logit.flatten(1) + image.detach() / 2 - 1.5)
             if number + 1 < len(self.stages):
                 with full_precision(device):
-                    change = posterior.data_consistency(image, errors, observation, DATA_STEPS)
+                    change = posterior.data_consistency(image, errors, observation, self.data_steps)
             if number == 0 and "fast" in qualities:
                 results.append(finished(self.fast_detail, image + change))
                 if "best" not in qualities:

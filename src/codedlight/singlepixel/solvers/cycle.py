@@ -16,6 +16,9 @@ from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.batch import BATCH_PIXELS, METHODS
 from codedlight.singlepixel.solvers.solver import ClassicalSolver
 
+LIVE_DATA_STEPS = 2
+"""A whole cycle's data steps are costly. In a live view so few lose about 0.2 dB."""
+
 
 class CycleImages(NamedTuple):
     """(frames, y, x), on the CPU."""
@@ -28,7 +31,8 @@ class CycleSolver:
     """The method or the model of the ``settings``, for an instrument's whole cycle."""
 
     def __init__(self, setup: SinglePixelSetup, settings: Settings, is_live: bool = False) -> None:
-        setup, self._settings, self._is_live = setup.whole_cycle, settings, is_live
+        setup, is_cycle = setup.whole_cycle, setup.cycle > 1
+        self._settings, self._is_live = settings, is_live
         self._device, self._mode = resolve_device(settings.device), setup.readings.mode
         self.forward = ForwardModel.from_setup(setup)
         """On the CPU."""
@@ -42,7 +46,8 @@ class CycleSolver:
             from codedlight.singlepixel.learned.solver import LearnedSolver
 
             model = load_model(settings.model)
-            self._learned = LearnedSolver(setup, model, settings.quality, self._device)
+            steps = [LIVE_DATA_STEPS] * (is_live and is_cycle)
+            self._learned = LearnedSolver(setup, model, settings.quality, self._device, *steps)
             self._batch = self._learned.batch
 
     @torch.inference_mode()
