@@ -225,6 +225,17 @@ def test_two_threads_share_as_one_does():
     assert abs(one - two).max() < 0.02 * one.max()
 
 
+def test_a_live_backlog_that_is_split_between_threads_gives_the_same_images(capture):
+    def shown():
+        settings = Settings(model="nuclei", quality="fast")
+        solve = capture.setup.microscope.live_solver(capture.setup, settings)
+        solve(capture.data[:CYCLE], np.arange(CYCLE))
+        return solve(np.tile(capture.data[:CYCLE], (8, 1)), np.arange(CYCLE, 9 * CYCLE))
+
+    split, whole = on_one_thread_and_two(shown)
+    assert abs(split - whole).max() < 1e-3 * whole.max()
+
+
 def test_a_cycles_error_does_not_depend_on_a_changed_thread_count():
     problem = DesignProblem.of(Prior(), (16, 16), 4, PHOTONS)
     sets = torch.randn(4, 60, 16, 16, generator=torch.Generator().manual_seed(0)).sign()

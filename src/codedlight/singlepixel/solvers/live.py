@@ -1,5 +1,6 @@
 """The live view of cycling patterns: each frame's image, from its readings and the earlier ones."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 from weakref import WeakSet
 
@@ -21,6 +22,8 @@ from codedlight.singlepixel.solvers.series import why_alone
 
 LEAST_MEMORY = 2.5
 """With fewer frames in the filters' memory, a solver does better from a frame's own readings."""
+LEAST_HALF = 16
+"""Fewer frames are not worth another thread."""
 
 
 class _Prepared:
@@ -32,7 +35,7 @@ class _Prepared:
         self.made_for = setup, settings
         self.filters = Filters(setup, settings.neighbours)
         self._rows = torch.from_numpy(self.filters.rows[:, :-1]).flatten(0, 1)
-        self._solver = None
+        self._solver, self._helper = None, ThreadPoolExecutor(1)
         # The filters' own image is within 1 dB of the default method's, and many times quicker.
         if settings.model is not None or settings.method == "tv":
             self._solver = CycleSolver(setup, settings, is_live=True)
@@ -51,7 +54,7 @@ class _Prepared:
         values, variances = images.flatten(1) @ self._rows.T * unit[:, None], variances * unit**2
         ways = np.where(tracked.memories < LEAST_MEMORY, sets, -1)
         if (ways < 0).all():
-            return self._solver(values, variances, means).images
+            return self._on_two_cores(self._solver, values, variances, means)
         found = torch.empty(len(sets), *self.made_for[0].image.shape)
         for way in np.unique(ways):
             at = ways == way
@@ -60,6 +63,13 @@ class _Prepared:
             else:
                 found[at] = self._alone[way](own[at], variances[at] / MOST_NOISE, means[at]).images
         return found
+
+    def _on_two_cores(self, solver: CycleSolver, *given: Tensor) -> Tensor:
+        """Where each thread has one core, a second thread takes half of a backlog."""
+        if (half := len(given[0]) // 2) < LEAST_HALF or torch.get_num_threads() > 1:
+            return solver(*given).images
+        second = self._helper.submit(solver, *(each[half:] for each in given))
+        return torch.cat([solver(*(each[:half] for each in given)).images, second.result().images])
 
     @classmethod
     def of(cls, setup: SinglePixelSetup, settings: Settings) -> "_Prepared":
