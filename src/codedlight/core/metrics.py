@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from codedlight.core.arrays import Array
 
+NORMAL_90 = 1.645
+"""A normal error is within so many deviations nine times in ten."""
 SSIM_WINDOW = 7
 """scikit-image's default, which published single-pixel figures use."""
 

@@ -5,11 +5,11 @@ the capture and the settings, so threads, clusters and a resumed job give the sa
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from math import ceil
 from typing import TypeAlias
 
 import numpy as np
+
+from codedlight.core.series import pieces
 
 Run: TypeAlias = list[tuple[int, ...]]
 """The indices of its images among the leading axes."""
@@ -32,7 +32,6 @@ def runs(axes: Sequence[str], shape: tuple[int, ...], longest: int) -> Iterator[
         yield from ([index] for index in np.ndindex(shape))
         return
     axis = axes.index("t")
-    cuts = np.linspace(0, shape[axis], ceil(shape[axis] / longest) + 1).round().astype(int)
-    for first, stop in pairwise(cuts.tolist()):
+    for piece in pieces(0, shape[axis], longest):
         for rest in np.ndindex(shape[:axis] + shape[axis + 1 :]):
-            yield [(*rest[:axis], time, *rest[axis:]) for time in range(first, stop)]
+            yield [(*rest[:axis], time, *rest[axis:]) for time in range(piece.start, piece.stop)]

@@ -1,7 +1,6 @@
 """A small PNG of a result, to see at a glance whether it worked."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.errors import InputError
 from codedlight.core.pictures import span, to_bytes
+from codedlight.core.series import spread_indices
 from codedlight.io import colouring
 from codedlight.io.outputs.ownership import Kind
 from codedlight.io.result import Result, open_result
@@ -89,18 +89,12 @@ def _tiled(pictures: list[Array]) -> Array:
     )
 
 
-def _some(leading: Sequence[int], most: int) -> list[tuple[int, ...]]:
-    """Indices from all through these axes."""
-    numbers = np.unique(np.linspace(0, np.prod(leading) - 1, most).astype(int))
-    return [tuple(map(int, np.unravel_index(number, leading))) for number in numbers]
-
-
 def _of_channels(result: Result) -> dict[str, Array]:
     """Frames in false colour and by lifetime, beside the channels or bins of a lone frame."""
     layout, maps = result.layout, colouring.lifetimes_of(result)
     joint = [axis for axis in layout.axes if axis == "h" or (axis == "c" and layout.emission_nm)]
     series = {axis: layout.length(axis) for axis in layout.axes if axis not in joint}
-    shown, found = _some(list(series.values()), MOST_COLOURED), {}
+    shown, found = spread_indices(list(series.values()), MOST_COLOURED), {}
     step = -(-max(layout.shape[-2:]) * math.isqrt(len(shown)) // LARGEST_PX)
     spectra, lit, lifetimes = [], [], []
     for index in shown:
@@ -143,7 +137,7 @@ def panels(result: Result) -> dict[str, Array]:
     if not layout.is_complex:
         count = min(math.prod(layout.shape[:-2]), MOST_FRAMES)
         return {caption: _ruled(panel, count) for caption, panel in found.items()}
-    shown, colour = _some(layout.series_shape, MOST_PHASES), len(layout.colours) // 2
+    shown, colour = spread_indices(layout.series_shape, MOST_PHASES), len(layout.colours) // 2
     phases = [_phase(result, (*index, colour) if layout.colours else index) for index in shown]
     grid = _tiled(phases)[:: _across(len(shown)), :: _across(len(shown))]
     first = {f"first image's {caption}": panel for caption, panel in found.items()}
@@ -160,7 +154,7 @@ def _plain_panels(result: Result) -> dict[str, Array]:
     if result.layout.emission_nm or "h" in result.axes:
         return _of_channels(result)
     if not result.layout.is_complex:
-        total, shown = int(np.prod(leading)), _some(leading, MOST_FRAMES)
+        total, shown = int(np.prod(leading)), spread_indices(leading, MOST_FRAMES)
         grid = np.nan_to_num(_tiled([_thinned(result.image, index) for index in shown]))
         return {"image" if total == 1 else f"{len(shown)} of {total} frames": to_bytes(grid)}
     colours = len(result.layout.colours)

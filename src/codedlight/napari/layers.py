@@ -15,6 +15,7 @@ from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.capture import Capture
 from codedlight.core.pictures import span
 from codedlight.core.schema import Axes
+from codedlight.core.series import spread_indices
 from codedlight.core.settings import ModelLike
 from codedlight.io import colouring
 from codedlight.io.result import Result
@@ -239,7 +240,6 @@ def _lifetime_layers(origin: Origin, shape: tuple[int, ...], grid: Grid) -> list
             origin, "phasor plot", (*shape[:-2], *colouring.PLOT_SHAPE), phasors, grid, **look
         )
     ]
-    some = np.unique(np.linspace(0, np.prod(maps.layout.shape[:-2]) - 1, 5).astype(int))
-    sample = np.array([maps.image[np.unravel_index(n, maps.layout.shape[:-2])] for n in some])
+    sample = np.array([maps.image[at] for at in spread_indices(maps.layout.shape[:-2], 5)])
     look = {"colormap": "turbo", "contrast_limits": colouring.lifetime_span(sample), "opacity": 0.7}
     return [*layers, image_layer(origin, "lifetime (ns)", shape, lifetimes, grid, **look)]

@@ -15,6 +15,7 @@ from codedlight.core.layout import Layout
 from codedlight.core.microscope import Destination
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks
+from codedlight.core.series import pieces
 from codedlight.core.settings import Settings
 from codedlight.run.cluster import on_cluster
 from codedlight.run.threads import on_threads, one_blas_thread
@@ -22,7 +23,7 @@ from codedlight.singlepixel.diagnostics.scores import FrameScores
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.batch import BatchSolver, SolvedBatch
 from codedlight.singlepixel.solvers.series import SeriesSolver
-from codedlight.singlepixel.solvers.together import pieces, with_margins
+from codedlight.singlepixel.solvers.together import with_margins
 
 Index: TypeAlias = tuple[int | slice, ...]
 Solver: TypeAlias = Callable[..., SolvedBatch]

@@ -22,6 +22,7 @@ from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError, blaming
 from codedlight.core.limits import check_amounts
 from codedlight.core.remarks import Remarks
+from codedlight.core.series import spread_indices
 from codedlight.io.arrays.views import Framewise
 from codedlight.io.result import Result, Spectra
 from codedlight.singlepixel.files.spectra import read_spectra
@@ -131,10 +132,8 @@ def _sample(result: Result) -> Array:
     others = {axis: n for axis, n in zip(axes, lengths, strict=True) if axis not in "ch"}
     step = math.ceil(math.sqrt(math.prod(result.layout.shape[-2:]) / MOST_PIXELS))
     kept, frames = [axis for axis in axes if axis in "ch"], []
-    for number in np.unique(
-        np.linspace(0, math.prod(others.values()) - 1, MOST_FRAMES).astype(int)
-    ):
-        at = dict(zip(others, np.unravel_index(number, tuple(others.values())), strict=True))
+    for index in spread_indices(list(others.values()), MOST_FRAMES):
+        at = dict(zip(others, index, strict=True))
         frame = result.image[tuple(at.get(axis, slice(None)) for axis in axes)][..., ::step, ::step]
         frame = frame.sum(kept.index("h")) if "h" in kept else frame
         frames.append(frame.reshape(len(frame), -1))

@@ -135,7 +135,10 @@ def gather(
     """The evidence for one tile of the result, which these settings made."""
     setup, (height, width) = solved_setup(result, capture.setup), capture.data.shape[-2:]
     engine, plane = FpmEngine(capture.setup, settings, setup), examined_plane(result)
-    number = engine.lit_sets(capture.data)[0][plane[: len(capture.leading_shape)]]
+    numbers = setup.set_numbers(capture.leading_shape)
+    if "set_slips" in result.details:  # Finding them again reads the whole series.
+        numbers = engine.lit_sets(capture.data)[0]
+    number = numbers[plane[: numbers.ndim]]
     examined = _examined_tile(capture, setup.of_set(number), settings, plane)
     solver = engine.tile_solver((height, width)).sets[number]
     shown = examined.shown(examined.tile, engine.zoom)

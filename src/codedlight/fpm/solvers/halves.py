@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from codedlight.core.arrays import Array
+from codedlight.core.metrics import NORMAL_90
 from codedlight.fpm.physics.forward import StrayField
 from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
@@ -31,8 +32,6 @@ SCALE_ERROR = 0.02
 """The share of a slow phase by which both halves may err alike, as simulated cells show."""
 ERROR_SAMPLES = 24
 """One difference is a poor measure of a variance, so it is averaged over a twelfth of the tile."""
-NORMAL_90 = 1.645
-"""A normal error is within so many deviations nine times in ten."""
 ON_EDGE_PX = 0.4
 """No calibration tells on which side of the edge an LED this near to it lies."""
 MOST_FRAMES = 24

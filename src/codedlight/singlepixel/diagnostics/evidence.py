@@ -27,7 +27,7 @@ from codedlight.singlepixel.diagnostics.resolution import (
     measure_transfer,
     pattern_limit_px,
 )
-from codedlight.singlepixel.diagnostics.sharing import offset_at, shared_period_px
+from codedlight.singlepixel.diagnostics.sharing import shared_period_px, solved_sets
 from codedlight.singlepixel.physics.forward import ForwardModel, bin_pixels, unmerge
 from codedlight.singlepixel.setup import SinglePixelSetup
 
@@ -117,8 +117,8 @@ def gather(
     cycling = setup_as_solved(capture.setup, result).first(settings.count)
     learned, index = settings.model is not None, index or frame_to_examine(result)
     number = int(np.ravel_multi_index(index, capture.leading_shape)) if index else 0
-    stated = int(set_numbers(capture.axis_names, capture.leading_shape, cycling.cycle)[index])
-    setup = cycling.of_set(stated + offset_at(result.details, number))
+    stated = set_numbers(capture.axis_names, capture.leading_shape, cycling.cycle)
+    setup = cycling.of_set(int(solved_sets(result.details, stated, cycling.cycle)[index]))
     shared_px = shared_period_px(result.details, number)
     stored = np.array(capture.data[index], np.float32)[: setup.reading_count]
     retrace = Frame.as_read if settings.method == "back-projection" else Frame.repaired

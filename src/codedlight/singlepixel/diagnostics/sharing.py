@@ -1,5 +1,6 @@
 """What a frame's neighbours add to its verdict, and the notes on them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -89,9 +90,12 @@ def offset_remarks(offsets: Array) -> Remarks:
     return Remarks((line,), {"set_offsets": np.c_[starts, offsets[starts]].tolist()})
 
 
-def offset_at(details: dict[str, Any], frame: int) -> int:
-    """How many sets after the stated one this frame's was, as a result's ``details`` have it."""
-    return next((by for start, by in details.get("set_offsets", [])[::-1] if start <= frame), 0)
+def solved_sets(details: Mapping[str, Any], stated: Array, cycle: int) -> Array:
+    """The set that each frame was solved with, from its ``stated`` one and a result's details."""
+    offsets = np.zeros(stated.size, int)
+    for start, by in details.get("set_offsets", ()):
+        offsets[start:] = by
+    return np.asarray((stated + offsets.reshape(stated.shape)) % cycle)
 
 
 def shared_period_px(details: dict[str, Any], frame: int) -> float | None:

@@ -116,6 +116,11 @@ class ForwardModel:
         values = self._affine(self.matrix.matvec(binned), binned)
         return values.reshape(*images.shape[:-2], self.count)
 
+    def measure_finer(self, images: Tensor) -> Tensor:
+        """As ``measure``, for images on a grid that is a whole factor finer, on any device."""
+        cells = bin_pixels(images, images.shape[-1] // self.image_shape[1])
+        return self.measure(cells.to(self.device))
+
     def adjoint(self, values: Tensor) -> Tensor:
         """Aᵀ y: (..., count) to (..., y, x)."""
         if values.shape[-1] != self.count:

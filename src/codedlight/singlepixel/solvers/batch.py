@@ -29,7 +29,6 @@ from codedlight.singlepixel.diagnostics.scores import (
 from codedlight.singlepixel.diagnostics.summary import count_photons, summarise
 from codedlight.singlepixel.diagnostics.verdict import FAILED, judge, judge_model
 from codedlight.singlepixel.physics.detector import Measurements, clipping, linearise
-from codedlight.singlepixel.physics.forward import bin_pixels
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.solver import ClassicalSolver, Method
 
@@ -113,9 +112,7 @@ class BatchSolver:
 
     def measure(self, images: Array) -> Array:
         """The measurements (frames, count) that images (frames, y, x) would give."""
-        model = self._classical.model
-        cells = bin_pixels(torch.from_numpy(images), images.shape[-1] // model.image_shape[1])
-        return model.measure(cells.to(self._device)).cpu().numpy()
+        return self._classical.model.measure_finer(torch.from_numpy(images)).cpu().numpy()
 
     def _with_model(
         self, model: "LearnedSolver", read: Readings, stated_noise: Array | None

@@ -44,10 +44,11 @@ class CycleSolver:
         else:
             from codedlight.learning.model import load_model
             from codedlight.singlepixel.learned.solver import LearnedSolver
+            from codedlight.singlepixel.learned.unrolled import DATA_STEPS
 
             model = load_model(settings.model)
-            steps = [LIVE_DATA_STEPS] * (is_live and is_cycle)
-            self._learned = LearnedSolver(setup, model, settings.quality, self._device, *steps)
+            steps = LIVE_DATA_STEPS if is_live and is_cycle else DATA_STEPS
+            self._learned = LearnedSolver(setup, model, settings.quality, self._device, steps)
             self._batch = self._learned.batch
 
     @torch.inference_mode()

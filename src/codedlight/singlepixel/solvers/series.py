@@ -14,6 +14,7 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
 from codedlight.core.remarks import Remarks
+from codedlight.core.series import pieces
 from codedlight.core.settings import Settings
 from codedlight.singlepixel.calibration.components import on_host
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS
@@ -29,7 +30,7 @@ from codedlight.singlepixel.physics.detector import Measurements, linearise, rec
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.window import can_share
 from codedlight.singlepixel.solvers.batch import OUTPUT_PIXELS, BatchSolver, SolvedBatch
-from codedlight.singlepixel.solvers.together import MOST_WINDOW_FRAMES, Frames, Together, pieces
+from codedlight.singlepixel.solvers.together import MOST_WINDOW_FRAMES, Frames, Together
 
 
 def why_alone(setup: SinglePixelSetup, settings: Settings) -> str | None:

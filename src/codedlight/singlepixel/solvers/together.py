@@ -7,14 +7,15 @@
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.core.metrics import NORMAL_90
+from codedlight.core.series import pieces
 from codedlight.core.settings import Settings
 from codedlight.singlepixel.diagnostics.blank import blank_frames
 from codedlight.singlepixel.diagnostics.faults import PATTERN_ERROR
@@ -40,14 +41,6 @@ ALL_SHARED, NONE_SHARED = 0.1, 0.4
 """Of ``Shared.novelty``. Between them, the mean of both images beats either."""
 WORSE_FIT, GOOD_FIT = 1.3, 1.6
 """Shared values are dropped if their misfit is over so many times the frame's own, and this."""
-NORMAL_90 = 1.645
-"""The half-width of a 90% interval, in standard deviations."""
-
-
-def pieces(start: int, stop: int, most: int) -> Iterator[slice]:
-    """The fewest nearly equal slices of at most so many frames."""
-    edges = np.linspace(start, stop, -(-(stop - start) // most) + 1).round().astype(int).tolist()
-    return map(slice, edges[:-1], edges[1:])
 
 
 def with_margins(piece: slice, margin: int, length: int) -> tuple[slice, slice]:

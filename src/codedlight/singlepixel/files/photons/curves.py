@@ -4,7 +4,7 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError
-from codedlight.singlepixel.files.photons.frames import SERIES_AXES
+from codedlight.singlepixel.files.photons.frames import names_a_series
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 
@@ -31,7 +31,7 @@ def arranged(counts: Array, setup: SinglePixelSetup, notes: list[str]) -> Array:
     else:
         curves = curves.reshape(inputs, -1, bins)
     total, names = curves.shape[1], setup.axes.names
-    is_series = bool(set(SERIES_AXES) & set(names)) or setup.cycle > 1
+    is_series = names_a_series(setup)
     spare = total % count
     if total < count or (spare and not is_series) or (spare and blocks > 1 and count % each):
         raise InputError(

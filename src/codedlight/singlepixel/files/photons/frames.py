@@ -40,6 +40,11 @@ class Frames(NamedTuple):
         return notes
 
 
+def names_a_series(setup: SinglePixelSetup) -> bool:
+    """Whether the setup expects several frames."""
+    return bool(set(SERIES_AXES) & set(setup.axes.names)) or setup.cycle > 1
+
+
 def whole_frames(total: int, breaks: Array, closing: int, setup: SinglePixelSetup) -> Frames:
     """The frames among so many pictures. A closing marker seems to begin ``closing`` of them."""
     count = setup.reading_count
@@ -76,10 +81,9 @@ def refuse_doubtful(frames: Frames, total: int, has_marks: bool, setup: SinglePi
             "the recording began partway through a frame, so its sets of patterns cannot be told. "
             f"To say where a cycle begins, {SKIP_REMEDY} of set 0."
         )
-    is_series = bool(set(SERIES_AXES) & set(setup.axes.names)) or setup.cycle > 1
     if frames.is_confirmed or not frames.unfinished:
         return
-    if not is_series and not (has_marks and frames.lead_in):
+    if not names_a_series(setup) and not (has_marks and frames.lead_in):
         raise miscount(total, setup)
     # These counts come as well from a missed first marker, or from one that closes each frame.
     if not has_marks and (frames.unfinished == count - 1 or not total % (count + 1)):

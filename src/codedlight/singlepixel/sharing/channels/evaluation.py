@@ -16,7 +16,6 @@ from codedlight.io.arrays.lazy import Box
 from codedlight.learning.model import Model, load_model
 from codedlight.run.reconstruction import reconstruct
 from codedlight.singlepixel.diagnostics.evaluation import HALVINGS, SAME_UNITS, registered_truth
-from codedlight.singlepixel.physics.forward import bin_pixels
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.channels.calibration import calibrate
 from codedlight.singlepixel.sharing.channels.frames import Reader, Sets
@@ -53,9 +52,8 @@ class ChannelsScorer:
         products = np.zeros(2)
         for box in self._channels.blocks(most=1):
             ((_, frames),), total = reader(box), self._frame(self._truth, box).sum(0)
-            system = frames.predictor.solver.system
-            coarse = bin_pixels(torch.from_numpy(total), len(total) // system.shape[0])
-            predicted = system.model.measure(coarse).double().numpy()
+            model = frames.predictor.solver.system.model
+            predicted = model.measure_finer(torch.from_numpy(total)).double().numpy()
             products += np.c_[frames.values[0].sum(0), predicted].T @ predicted
         if not (products > 0).all():
             raise InputError(

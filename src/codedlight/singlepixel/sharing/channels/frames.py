@@ -15,6 +15,7 @@ from codedlight.core.devices import CPU
 from codedlight.io.arrays.lazy import Box
 from codedlight.singlepixel.calibration.frames import FEWEST_PATTERNS, MOST_SLIPS, repair
 from codedlight.singlepixel.calibration.prediction import Predictor, predictor_of
+from codedlight.singlepixel.diagnostics.sharing import solved_sets
 from codedlight.singlepixel.physics.detector import as_stored
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.channels.pooling import Channels
@@ -121,10 +122,7 @@ class Reader:
     def __init__(self, channels: Channels, sets: Sets, details: Mapping[str, Any]) -> None:
         self.channels, self._sets, self._repairs = channels, sets, bool(REPAIRS & details.keys())
         stated = set_numbers(channels.series_names, channels.series, channels.setup.cycle)
-        offsets = np.zeros(stated.size, int)
-        for start, by in details.get("set_offsets", ()):
-            offsets[start:] = by
-        self._numbers = np.asarray((stated + offsets.reshape(stated.shape)) % channels.setup.cycle)
+        self._numbers = solved_sets(details, stated, channels.setup.cycle)
 
     def __call__(self, box: Box) -> list[tuple[Array, Frames]]:
         """A block's frames, set by set, each with their places in the block."""

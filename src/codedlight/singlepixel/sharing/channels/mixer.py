@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from codedlight.core.arrays import Array
+from codedlight.core.metrics import NORMAL_90
 from codedlight.core.microscope import Destination, Sink
 from codedlight.core.remarks import Remarks
 from codedlight.core.settings import Quality, Settings
@@ -17,8 +18,6 @@ from codedlight.singlepixel.sharing.channels.subspace import Subspace
 
 BLOCK_PIXELS = 2**22
 """So many of the result's pixels are mixed at once."""
-NINETY_PERCENT = 1.645
-"""The standard deviations each way that a 90% interval reaches."""
 STEEPEST = 4.0
 """The most that a decay is tilted, as the change of its gain over all the bins."""
 
@@ -48,7 +47,7 @@ class Mixer:
     ) -> tuple[Array, Array | None]:
         """All the subspace's images (frames, images, y, x), and their variances if wanted."""
         mixing, (images, *widths) = self._mixing, solved
-        variances = np.square(widths[0] / NINETY_PERCENT) if widths else None
+        variances = np.square(widths[0] / NORMAL_90) if widths else None
         weights = mixing.weights[mixing.parts :]
         if not len(weights):
             return images, variances
@@ -110,7 +109,7 @@ class Mixer:
                 spread = np.square(profiles) @ variances[:, :, top : top + step].reshape(band.shape)
                 unsure = (errors @ band * band).sum(1, keepdims=True).clip(min=0)
                 spread += np.square(self._subspace.sigmas[:, None], dtype=np.float32) * unsure
-                put(destination.interval, NINETY_PERCENT * np.sqrt(spread), top)
+                put(destination.interval, NORMAL_90 * np.sqrt(spread), top)
 
     def remarks(self, summed: Remarks, parts: Remarks | None) -> Remarks:
         """What there is to say of the whole capture."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.progress import Progress
+from codedlight.core.series import spread_indices
 from codedlight.io.arrays.lazy import box_at
 from codedlight.singlepixel.sharing.channels.frames import Frames, Reader
 from codedlight.singlepixel.sharing.channels.noise import ChannelNoise, directions, side_by_side
@@ -58,9 +59,7 @@ def find_subspace(reader: Reader, progress: Progress) -> Subspace:
     total, patterns = math.prod(channels.series), channels.setup.pattern_count
     count = min(total, MOST_FRAMES, MOST_VALUES // (channels.count * patterns))
     count = max(min(count, MOST_WIDTH // patterns) if channels.count > MOST_WIDTH else count, 1)
-    numbers = np.linspace(0, total - 1, count).astype(int)
-    boxes = [box_at(map(int, np.unravel_index(n, channels.series))) for n in numbers]
-    sample = [reader(box)[0][1] for box in boxes]
+    sample = [reader(box_at(index))[0][1] for index in spread_indices(channels.series, count)]
     noise = ChannelNoise(channels, sample)
 
     def sigmas_of(chosen: list[Frames]) -> Array:

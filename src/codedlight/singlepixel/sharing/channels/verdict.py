@@ -8,7 +8,6 @@ from codedlight.core.remarks import Remarks, which_frames
 from codedlight.io.arrays.lazy import Box, box_shape
 from codedlight.singlepixel.diagnostics.faults import REGULARISATION_ERROR
 from codedlight.singlepixel.diagnostics.verdict import UNSUPPORTED, WRONG_MODEL
-from codedlight.singlepixel.physics.forward import bin_pixels
 from codedlight.singlepixel.physics.noise import MAX_EXCESS_NOISE
 from codedlight.singlepixel.sharing.channels.frames import Frames
 from codedlight.singlepixel.sharing.channels.parts import Mixing
@@ -32,9 +31,8 @@ CAUSES = {
 
 def misfits(frames: Frames, variances: Array, images: Array, mixing: Mixing) -> Array:
     """Each channel's residual (frames, channels), over what noise and a prior may leave."""
-    system = frames.predictor.solver.system
-    coarse = bin_pixels(torch.from_numpy(images), images.shape[-1] // system.shape[1])
-    errors = frames.values - mixing.profiles @ system.model.measure(coarse).numpy()
+    predicted = frames.predictor.solver.system.model.measure_finer(torch.from_numpy(images))
+    errors = frames.values - mixing.profiles @ predicted.numpy()
     # A solver may have removed an offset, and guessed a black level.
     errors = frames.split_mean(errors - np.median(errors, axis=2, keepdims=True))[0]
     detail = np.square(frames.detail).mean(2)
