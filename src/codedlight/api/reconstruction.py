@@ -1,5 +1,6 @@
 """``reconstruct``, and its parts for those who want them singly."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,10 @@ def reconstruct(
     region: Region | None = None,
     refocus_um: float = 0.0,
     unwrap: bool = False,
+    depths: Sequence[float] | str | None = None,
+    all_in_focus: bool = False,
+    stitch: bool = False,
+    rgb: bool = False,
     intervals: bool = False,
     device: str = "cpu",
     scheduler: str | None = None,
@@ -66,6 +71,17 @@ def reconstruct(
         FPM: move the focal plane so far towards the camera.
     unwrap : bool
         FPM: store the phase unwrapped.
+    depths : sequence of float or str, optional
+        FPM: solve a thick specimen as sections at these distances in µm from the camera's focus,
+        positive towards the LEDs. They become a z axis, in ascending order. Text such as
+        ``"-60:60:20"`` is a range that includes its end.
+    all_in_focus : bool
+        FPM: follow a tilted or uneven slide, and give its height as ``Result.height_um``. With
+        ``depths``, the sections are joined into one image.
+    stitch : bool
+        FPM: join the fields of the p axis into one mosaic, from ``[axes] positions_um``.
+    rgb : bool
+        FPM: from three colours, make a white-balanced 8-bit picture of the transmitted light.
     intervals : bool
         With a model: also give each pixel's 90% interval, as ``Result.interval``.
     device : str
@@ -99,7 +115,8 @@ def reconstruct(
         For a mistake in a file or an option. Nothing has then been written.
     """
     image = method, model, quality, count, region, refocus_um, unwrap, intervals
-    settings = Settings(*image, device, scheduler, calibrate, neighbours)
+    slide = depths, all_in_focus, stitch, rgb
+    settings = Settings(*image, device, scheduler, calibrate, neighbours, *slide)
     capture, settings = with_calibration(as_capture(capture), settings, calibration)
     return reconstruct_and_report(capture, settings, progress, out, report, overwrite)
 
@@ -115,6 +132,10 @@ def prepare(
     region: Region | None = None,
     refocus_um: float = 0.0,
     unwrap: bool = False,
+    depths: Sequence[float] | str | None = None,
+    all_in_focus: bool = False,
+    stitch: bool = False,
+    rgb: bool = False,
     intervals: bool = False,
     device: str = "cpu",
     scheduler: str | None = None,
@@ -125,8 +146,8 @@ def prepare(
     ----------
     setup : Setup
         The instrument. It is trusted, so give the one that ``calibrate`` returns.
-    method, model, quality, count, neighbours, region, refocus_um, unwrap, intervals, device, \
-scheduler
+    method, model, quality, count, neighbours, region, refocus_um, unwrap, depths, all_in_focus, \
+stitch, rgb, intervals, device, scheduler
         As in ``reconstruct``.
 
     Returns
@@ -137,7 +158,8 @@ scheduler
     if not isinstance(setup, Setup):
         raise TypeError(f"a setup is needed, such as capture.setup, not a {type(setup).__name__}")
     image = method, model, quality, count, region, refocus_um, unwrap, intervals
-    settings = Settings(*image, device, scheduler, calibrate=False, neighbours=neighbours)
+    slide = depths, all_in_focus, stitch, rgb
+    settings = Settings(*image, device, scheduler, False, neighbours, *slide)
     return Reconstructor(setup, settings)
 
 

@@ -50,7 +50,7 @@ class Job:
 
     @property
     def files(self) -> list[Path]:
-        return result_files(self.result, self.settings.intervals)
+        return result_files(self.result, self.settings.companions)
 
     def outputs(self) -> Iterator[tuple[Path, Kind]]:
         for file in self.files:

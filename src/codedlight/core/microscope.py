@@ -103,6 +103,8 @@ class Destination:
     """For the half-widths of the pixels' intervals, if they were asked for."""
     resume_folder: Path | None = None
     """Work that is kept here is still there when a killed run is repeated."""
+    height: Sink | None = None
+    """For the specimen's height, with ``all_in_focus``. It has no axis for colour."""
 
 
 class Engine(Protocol):

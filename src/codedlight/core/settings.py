@@ -1,8 +1,8 @@
 """The choices that shape a reconstruction or a design. They are checked once, and then frozen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
+from math import floor, isfinite
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -22,7 +22,12 @@ Images: TypeAlias = str | PathLike[str] | Array | Sequence[Array]
 Quality: TypeAlias = Literal["fast", "best"]
 Region: TypeAlias = tuple[int, int, int, int]
 """(x, y, width, height)."""
+Companion: TypeAlias = Literal["interval", "height"]
+"""A map that goes with an image, in a file of its own."""
 NameT = TypeVar("NameT", bound=str)
+
+MOST_DEPTHS = 64
+"""Time and memory grow with their number, and no array of LEDs tells so many apart."""
 
 
 def one_of(name: str | None, known: Sequence[NameT], what: str) -> NameT:
@@ -31,6 +36,37 @@ def one_of(name: str | None, known: Sequence[NameT], what: str) -> NameT:
         if name in (each, None):
             return each
     raise InputError(f"there is no {what} '{name}'. {suggestion(str(name), known)}")
+
+
+def depths_of(given: str | Iterable[float]) -> tuple[float, ...]:
+    """Ascending depths, from numbers, or from text such as "-55,55" or "-60:60:20".
+
+    A range includes its end, if a step lands on it.
+    """
+    try:
+        listed = _typed_depths(given) if isinstance(given, str) else given
+        depths = sorted(float(depth) + 0.0 for depth in listed)
+    except (TypeError, ValueError, ArithmeticError):
+        depths = []
+    if not depths or not all(map(isfinite, depths)):
+        raise InputError(
+            "the depths are not valid. Give micrometres: a list such as -55,55, or START:STOP:STEP "
+            "such as -60:60:20."
+        )
+    if len(depths) > MOST_DEPTHS:
+        raise InputError(f"there are more than {MOST_DEPTHS} depths. Give a longer step.")
+    if len(set(depths)) < len(depths):
+        raise InputError("one of the depths is given twice. Give each once.")
+    return tuple(depths)
+
+
+def _typed_depths(text: str) -> list[float]:
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if ":" not in text:
+        return list(map(float, text.split(",")))
+    start, stop, step = map(float, text.split(":"))
+    count = min(floor((stop - start) / step + 1e-9) + 1, MOST_DEPTHS + 1)
+    return [round(start + number * step, 9) for number in range(count)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +86,11 @@ class Settings:
     calibrate: bool = True
     """False where the setup is trusted: on request, with a calibration, and in ``prepare``."""
     neighbours: int | None = None
+    depths: Sequence[float] | str | None = None
+    """Once checked, an ascending tuple."""
+    all_in_focus: bool = False
+    stitch: bool = False
+    rgb: bool = False
 
     def __post_init__(self) -> None:
         one_of(str(self.quality), get_args(Quality), "quality")
@@ -78,6 +119,20 @@ class Settings:
             if len(self.region) != 4 or not all(isinstance(n, Integral) for n in self.region):
                 raise InputError("a region is four whole numbers. Give x, y, width, height.")
             object.__setattr__(self, "region", tuple(map(int, self.region)))  # It may be an array.
+        if self.depths is not None:
+            object.__setattr__(self, "depths", depths_of(self.depths))
+        if self.intervals and self.rgb:
+            raise InputError("an RGB image has no intervals. Leave one of the two out.")
+        if self.refocus_um and (self.depths or self.all_in_focus):
+            raise InputError(
+                "sections and an all-in-focus image are in focus already. Leave out refocus."
+            )
+
+    @property
+    def companions(self) -> tuple[Companion, ...]:
+        """The maps that go with the image."""
+        wanted = self.intervals, self.all_in_focus
+        return tuple(name for name, on in zip(get_args(Companion), wanted, strict=True) if on)
 
     def chosen(self, usual: "Settings | None" = None) -> list[str]:
         """The names of those that differ from the defaults, or from ``usual``."""

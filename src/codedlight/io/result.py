@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from codedlight.core.layout import Layout
 from codedlight.core.limits import refuse_memory
 from codedlight.core.remarks import HEADLINES, Remarks, Verdict
 from codedlight.core.schema import Setup
-from codedlight.core.settings import Settings
+from codedlight.core.settings import Companion, Settings
 from codedlight.io import PathLike
 from codedlight.io.ome.results import read_result, staged_result, write_result
 from codedlight.io.outputs.ownership import Kind
@@ -96,6 +96,8 @@ class Result:
         they are stored in its file.
     interval : Result or None
         Half-widths of the pixels' 90% intervals, as ``image`` or as ``amplitude`` and ``phase``.
+    height : Result or None
+        ``height_um`` as a result of its own, which stays on disk if the image does.
     """
 
     image: Any
@@ -105,6 +107,7 @@ class Result:
     inputs: tuple[Path, ...] = ()
     """Files that saving must never replace."""
     interval: "Result | None" = None
+    height: "Result | None" = None
 
     def __repr__(self) -> str:
         return f"<Result: {self._size}; {self.verdict}>"
@@ -203,6 +206,14 @@ class Result:
         """The phase of an FPM image in radians: wrapped, unless unwrapping was asked for."""
         stored = self.stored_phase
         return np.angle(np.asarray(self.image)) if stored is None else np.asarray(stored)
+
+    @property
+    def height_um(self) -> Array | None:
+        """With ``all_in_focus``, how far each pixel's specimen lies from the camera's focus.
+
+        It is shaped as the image without its colours. Positive is towards the LEDs.
+        """
+        return None if self.height is None else np.asarray(self.height.image)
 
     @property
     def pupil(self) -> Array | None:
@@ -305,7 +316,7 @@ class Result:
         raise InputError(NO_PHASE)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the image with its provenance, and any intervals beside it.
+        """Write the image with its provenance, and any intervals and heights beside it.
 
         Parameters
         ----------
@@ -314,50 +325,59 @@ class Result:
         overwrite : bool
             Replace an earlier result there.
         """
+        maps = {name: own for name in get_args(Companion) if (own := getattr(self, name))}
         with ExitStack() as outputs:
-            paths = stage_results(outputs, path, self.interval is not None, overwrite, self.inputs)
-            for scratch, part in zip(paths, filter(None, (self, self.interval)), strict=True):
+            paths = stage_results(outputs, path, list(maps), overwrite, self.inputs)
+            for scratch, part in zip(paths, (self, *maps.values()), strict=True):
                 write_result(
                     scratch, part.image, part.layout, part.provenance, phase=part.stored_phase
                 )
 
 
-def result_files(path: PathLike, intervals: bool) -> list[Path]:
-    """The file of a result, and that of its intervals if it has them."""
-    return [Path(path)] + [beside(path, "interval")] * intervals
+def companion_layout(layout: Layout, name: Companion) -> Layout:
+    """That of a map that goes with an image of this ``layout``."""
+    if name == "interval":
+        return layout
+    series, steps = layout.series_shape, (layout.pixel_um, layout.interval_s, layout.z_step_um)
+    shape, axes = (*series, *layout.shape[-2:]), layout.axes[: len(series)]
+    return Layout(shape, axes, False, *steps, labels=("height (µm)",))
+
+
+def result_files(path: PathLike, companions: Sequence[Companion]) -> list[Path]:
+    """The file of a result, and then those of the maps that go with it."""
+    return [Path(path), *(beside(path, name) for name in companions)]
 
 
 def stage_results(
     outputs: ExitStack,
     path: PathLike | None,
-    intervals: bool,
+    companions: Sequence[Companion],
     overwrite: bool,
     inputs: Sequence[Path],
 ) -> list[Path]:
     """Scratch paths for ``result_files``, which take their places when ``outputs`` ends well."""
     if path is None:
         return []
-    scratch = outputs.enter_context(staged_result(path, overwrite=overwrite, inputs=inputs))
-    spread = beside(path, "interval")
-    if intervals:
-        staged = staged_result(spread, overwrite=overwrite, inputs=inputs)
-        return [scratch, outputs.enter_context(staged)]
-    if spread.exists() and Path(path).exists():
-        # The old result's intervals would pass for the new one's.
-        with suppress(InputError):
-            if read_result(spread).provenance == read_result(path).provenance:
-                outputs.enter_context(removing(spread, Kind.RESULT, inputs=inputs))
-    return [scratch]
+    scratch = [
+        outputs.enter_context(staged_result(file, overwrite=overwrite, inputs=inputs))
+        for file in result_files(path, companions)
+    ]
+    for old in (beside(path, name) for name in get_args(Companion) if name not in companions):
+        if old.exists() and Path(path).exists():
+            # The old result's map would pass for the new one's.
+            with suppress(InputError):
+                if read_result(old).provenance == read_result(path).provenance:
+                    outputs.enter_context(removing(old, Kind.RESULT, inputs=inputs))
+    return scratch
 
 
 def open_result(path: PathLike) -> Result:
-    """A saved result, with its intervals if they lie beside it."""
+    """A saved result, with the maps that go with it if they lie beside it."""
     stored = read_result(path)
     result = Result(stored.image, stored.layout, stored.provenance, stored.phase)
-    spread = beside(path, "interval")
-    if result.settings.intervals and spread.exists():
-        return replace(result, interval=open_result(spread))
-    return result
+    files = {name: beside(path, name) for name in result.settings.companions}
+    maps: dict[str, Any] = {name: open_result(at) for name, at in files.items() if at.exists()}
+    return replace(result, **maps)
 
 
 def beside(path: PathLike, kind: str) -> Path:

@@ -20,7 +20,14 @@ from codedlight.core.settings import Settings
 from codedlight.io import PathLike
 from codedlight.io.ome.results import writing
 from codedlight.io.plain import PARTIAL
-from codedlight.io.result import InMemory, Result, open_result, provenance_of, stage_results
+from codedlight.io.result import (
+    InMemory,
+    Result,
+    companion_layout,
+    open_result,
+    provenance_of,
+    stage_results,
+)
 
 Finish: TypeAlias = Callable[[Result, list[Path]], None]
 """Makes what goes with a result, given it and its files before they take their places."""
@@ -77,7 +84,7 @@ class Reconstructor:
         inputs = data.files if isinstance(data, Capture) else ()
         data = _numbers(data.data if isinstance(data, Capture) else data)
         with ExitStack() as outputs:
-            paths = stage_results(outputs, out, self.settings.intervals, overwrite, inputs)
+            paths = stage_results(outputs, out, self.settings.companions, overwrite, inputs)
             result = self.solve(data, progress, out, paths)
         return _delivered(self, result, out, inputs)
 
@@ -86,24 +93,29 @@ class Reconstructor:
     ) -> Result:
         """The image of ``data``: in memory, or at the scratch ``paths`` that stand for ``out``."""
         layout = self.microscope.layout(self.setup, self.settings, tuple(data.shape))
+        names = self.settings.companions
+        layouts = [layout, *(companion_layout(layout, name) for name in names)]
         if out is None:
-            held = [InMemory(layout) for _ in range(1 + self.settings.intervals)]
+            held = list(map(InMemory, layouts))
             provenance = self._run(data, held, None, progress)
-            image, *widths = (Result(one.image, layout, provenance, one.phase) for one in held)
+            pairs = zip(held, layouts, strict=True)
+            image, *rest = (Result(one.image, own, provenance, one.phase) for one, own in pairs)
         else:
             with ExitStack() as files:
-                writers = [files.enter_context(writing(path, layout)) for path in paths]
+                writers = list(map(files.enter_context, map(writing, paths, layouts)))
                 provenance = self._run(data, writers, _resume_folder(out), progress)
                 for writer in writers:
                     writer.provenance |= provenance
-            image, *widths = map(open_result, paths)
-        return self.microscope.result(replace(image, interval=widths[0] if widths else None))
+            image, *rest = map(open_result, paths)
+        maps: dict[str, Any] = dict(zip(names, rest, strict=True))
+        return self.microscope.result(replace(image, **maps))
 
     def _run(
         self, data: Sliceable, sinks: Sequence[Sink], folder: Path | None, progress: Progress
     ) -> dict[str, Any]:
         """Solve, and return the provenance."""
-        destination = Destination(sinks[0], sinks[1] if self.settings.intervals else None, folder)
+        maps = dict(zip(self.settings.companions, sinks[1:], strict=True))
+        destination = Destination(sinks[0], maps.get("interval"), folder, maps.get("height"))
         known = self.microscope.screen(self.setup, data) + self._known
         remarks = known + self._engine(data, destination, progress)
         if known.doubts:  # They are of the instrument, and so of every image.
@@ -122,7 +134,7 @@ def reconstruct(
     """Calibrate if the settings allow, and solve. The output is checked and held before either."""
     with blaming(capture.source), ExitStack() as outputs:
         data = _numbers(capture.data)
-        paths = stage_results(outputs, out, settings.intervals, overwrite, capture.files)
+        paths = stage_results(outputs, out, settings.companions, overwrite, capture.files)
         run = _calibrated(capture, settings, progress)
         result = run.solve(data, progress, out, paths)
         if finish:

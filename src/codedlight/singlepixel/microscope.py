@@ -33,10 +33,12 @@ if TYPE_CHECKING:
     from codedlight.learning.request import TrainRequest
     from codedlight.report.parts import Section
 
+FPM_ONLY = {"refocus_um", "unwrap", "depths", "all_in_focus", "stitch", "rgb"}
+
 
 class SinglePixel(Microscope[SinglePixelSetup]):
     title = "Single-pixel microscope"
-    options = vars(Settings()).keys() - {"refocus_um", "unwrap"}  # Its images have no phase.
+    options = vars(Settings()).keys() - FPM_ONLY
 
     @property
     def files(self) -> CaptureFiles[SinglePixelSetup]:

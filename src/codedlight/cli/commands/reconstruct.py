@@ -49,6 +49,24 @@ def command(
     ] = None,
     refocus: Annotated[float, typer.Option(metavar="UM", help="FPM: move the focus.")] = 0.0,
     unwrap: Annotated[bool, typer.Option("--unwrap", help="FPM: unwrap the phase.")] = False,
+    depths: Annotated[
+        str | None,
+        typer.Option(
+            metavar="UM,UM,...",
+            help="FPM: sections of a thick specimen, so far from the focus towards the LEDs. "
+            "Also START:STOP:STEP.",
+        ),
+    ] = None,
+    all_in_focus: Annotated[
+        bool,
+        typer.Option("--all-in-focus", help="FPM: follow an uneven slide, and write its height."),
+    ] = False,
+    stitch: Annotated[
+        bool, typer.Option("--stitch", help="FPM: join the stage's fields into one mosaic.")
+    ] = False,
+    rgb: Annotated[
+        bool, typer.Option("--rgb", help="FPM: a white-balanced picture from three colours.")
+    ] = False,
     intervals: Annotated[
         bool, typer.Option("--intervals", help="With a model: write each pixel's 90% interval.")
     ] = False,
@@ -63,7 +81,8 @@ def command(
     from codedlight.core.settings import Settings
 
     image = method, model, quality, count, _region(region), refocus, unwrap, intervals
-    settings = Settings(*image, device, scheduler, calibrate, neighbours)
+    slide = depths, all_in_focus, stitch, rgb
+    settings = Settings(*image, device, scheduler, calibrate, neighbours, *slide)
     raise typer.Exit(reconstruct_all(captures, out, report, settings, calibration, overwrite))
 
 
