@@ -64,7 +64,7 @@ class Weighing(NamedTuple):
     background_rad: float
 
 
-def _instrument(wavelength_nm, na, camera_pixel_um, leds, pitch_mm, distance_mm):
+def square_array(wavelength_nm, na, camera_pixel_um, leds, pitch_mm, distance_mm):
     """The setup of a square array under a 4× objective, and its LEDs' true directions."""
     setup = codedlight.FpmSetup(
         optics={
@@ -87,7 +87,7 @@ def instrument(seed, bare, random):
     """One seed's setup, its true instrument for a scan, and the description of that."""
     distance_mm = round(float(np.interp((seed + 1) * GOLDEN % 1, (0, 1), DISTANCES_MM)), 2)
     width_mm, description = random.uniform(*LED_WIDTHS_MM), f"{distance_mm:.1f} mm"
-    setup, led_na = _instrument(520, 0.1, 6.5, 11, 5, distance_mm)
+    setup, led_na = square_array(520, 0.1, 6.5, 11, 5, distance_mm)
     optics, camera = Optics(0.52, 0.1, 6.5 / 4), Camera()
     if bare:
         optics = Optics(0.52, 0.1, 6.5 / 4, 1000 * distance_mm, width_mm / distance_mm)
@@ -157,7 +157,7 @@ def vignetted_chart(seed, cache=None):
     random = np.random.default_rng(seed)
     leds, pitch_mm = ((4, 7.6), (6, 6.0), (8, 4.0))[seed % 3]
     distance_mm, vignetting = round(random.uniform(70, 100), 1), random.uniform(0.25, 0.6)
-    setup, led_na = _instrument(630, 0.12, 5.2, leds, pitch_mm, distance_mm)
+    setup, led_na = square_array(630, 0.12, 5.2, leds, pitch_mm, distance_mm)
     width_na, defocus_um = random.uniform(*LED_WIDTHS_MM) / distance_mm, random.uniform(-15, 15)
     optics = Optics(0.63, 0.12, 5.2 / 4, 1000 * distance_mm, width_na, defocus_um)
     canvas = specimens.Canvas(SIDE_PX, optics.pixel_um, zoom_for(optics, led_na))

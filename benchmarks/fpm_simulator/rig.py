@@ -40,9 +40,12 @@ class Rig:
     camera: Camera = field(default_factory=Camera)
     shading: Shading = field(default_factory=Shading)
 
-    def light(self, slide):
-        """Noiseless frames (frames, y, x), in units of one LED through bare glass."""
-        image = Imager(self.optics, slide)
+    def light(self, slide, image=None):
+        """Noiseless frames (frames, y, x), in units of one LED through bare glass.
+
+        ``image`` is an imager from ``depth``, for a specimen of the slide's size.
+        """
+        image = image or Imager(self.optics, slide)
         frames = np.zeros((len(self.weights), *slide.frame_shape), np.float32)
         for led_na, weights in zip(self.led_na, self.weights.T, strict=True):
             if weights.any():

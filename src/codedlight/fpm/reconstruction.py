@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from itertools import islice
+from itertools import islice, product
 from math import prod
 from typing import TYPE_CHECKING, get_args
 
@@ -19,7 +19,7 @@ from codedlight.core.microscope import Destination
 from codedlight.core.progress import Progress
 from codedlight.core.remarks import Remarks, with_frame_verdicts
 from codedlight.core.settings import Settings, one_of
-from codedlight.fpm import workload
+from codedlight.fpm import sections, workload
 from codedlight.fpm.calibration import turns
 from codedlight.fpm.diagnostics import verdict
 from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase
@@ -49,15 +49,18 @@ RESULT_BYTES = 10
 def layout(setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
     """A complex (..., y, x) from (..., frames, y, x), with a last leading axis for colour."""
     leading, zoom = setup.leading_shape(data_shape), sampling.upsampling(setup)
-    workload.check_frames(setup.first(settings.count), data_shape[-2:])
+    depths = sections.depths_um(setup, settings)
+    workload.check_frames(sections.sliced(setup.first(settings.count), depths), data_shape[-2:])
     sides = [zoom * side for side in Window.of(*settings.crop(data_shape[-2:])).shape]
     pixel_um = setup.optics.pixel_um / zoom
     found = replace(Layout.of(setup.axes, (*leading, *sides), pixel_um), is_complex=True)
+    if depths and not settings.all_in_focus:
+        found = sections.with_sections(found, depths)
     if setup.channels > 1:
         if "c" in found.axes:
             raise InputError("the wavelengths are the c axis already. Rename c in [axes].")
         colours = tuple(f"{nm:g} nm" for nm in setup.optics.wavelength_nm)
-        shape = (*leading, setup.channels, *sides)
+        shape = (*found.shape[:-2], setup.channels, *sides)
         found = replace(found, shape=shape, axes=(*found.axes, "c"), colours=colours)
     workload.check_output(found.shape)
     check_refocus(settings.refocus_um, found.shape[-2:], pixel_um)
@@ -78,7 +81,14 @@ class FpmEngine:
             raise InputError(f"method '{self.method}' uses no model. Leave one of the two out.")
         device, stated = resolve_device(settings.device), setup.first(settings.count)
         workload.check_instrument(stated)
-        self.setup, self.settings, self.fitted = setup, settings, calibrated or stated
+        self.setup, self.settings, self.depths = (
+            setup,
+            settings,
+            sections.depths_um(setup, settings),
+        )
+        self.sections = (len(self.depths),) * (bool(self.depths) and not settings.all_in_focus)
+        """The shape of the axis that the result gains for them, if it gains one."""
+        self.fitted = sections.sliced(calibrated or stated, self.depths)
         self.zoom = sampling.upsampling(setup)
         self.learned: tuple[LearnedSolver, ...] = ()
         self._remarks, self._model_digest = Remarks(details={RECORD: record_of(self.fitted)}), b""
@@ -109,7 +119,8 @@ class FpmEngine:
         """What solves the tiles of frames of this shape."""
         settings = self.settings
         how = self.method, settings.quality, settings.device, self.zoom
-        return TileSolver(self.fitted, frame_shape, *how, self.learned, settings.intervals)
+        solver = TileSolver(self.fitted, frame_shape, *how, self.learned, settings.intervals)
+        return replace(solver, all_in_focus=settings.all_in_focus)
 
     def postprocessing(self, channel: int) -> Postprocessing:
         """What the settings ask to be done to one colour's image."""
@@ -127,7 +138,8 @@ class FpmEngine:
     @property
     def follows(self) -> bool:
         """Whether time points start from each other. A model takes as long from any start."""
-        helps = not self.learned or self.setup.cycle > 1
+        is_flat = not (self.depths or self.settings.all_in_focus)
+        helps = is_flat and (not self.learned or self.setup.cycle > 1)
         return self.method == "ptychography" and self.settings.neighbours != 0 and helps
 
     def windows(self, frame_shape: tuple[int, ...]) -> list[Window]:
@@ -215,11 +227,12 @@ class FpmEngine:
         windows = [window.scaled(self.zoom) for window in self.windows(frame_shape)]
         output = Window.of(*self.settings.crop(frame_shape)).scaled(self.zoom)
         channels = self.setup.channels
-        for channel in range(channels):
-            place = (*index, channel) if channels > 1 else index
+        depths = np.ndindex(self.sections)
+        for number, (channel, depth) in enumerate(product(range(channels), depths)):
+            place = (*index, *depth, *[channel] * (channels > 1))
             steps = self.postprocessing(channel)
-            field = Stitching(windows, partial(plane, "image", channel))
-            slow = Stitching(windows, partial(plane, "slow_phase", channel), match=False)
+            field = Stitching(windows, partial(plane, "image", number))
+            slow = Stitching(windows, partial(plane, "slow_phase", number), match=False)
             read, read_slow = partial(field.read, output), partial(slow.read, output)
             for top, band, phase in steps.bands(read, output.shape, read_slow):
                 destination.image.write(band, place, (top, 0), phase)
@@ -230,3 +243,8 @@ class FpmEngine:
                 for top, band, _ in steps.bands(partial(blend.read, output), output.shape):
                     amplitude = band.real.astype(np.complex64)
                     destination.interval.write(amplitude, place, (top, 0), band.imag)
+        if destination.height is not None:
+            blend = Stitching(windows, partial(plane, "image", -1), match=False)
+            steps = replace(self.postprocessing(0), unwrap=False)
+            for top, band, _ in steps.bands(partial(blend.read, output), output.shape):
+                destination.height.write(band.real, index, (top, 0))

@@ -9,6 +9,9 @@ brightness w_m. Modes are mutually incoherent, so single and multiplexed LEDs ar
 S_m is the mode's *stray field*: light that does not come from this tile of the specimen through
 this aperture. It is zero but for a few frequencies, which ``solvers.stray`` chooses.
 
+A thick specimen is several such slices. O is then the light that leaves the last of them, which
+``physics.slices`` works out for each mode. ``physics.relief`` lets the focus vary over the tile.
+
 a_f is the measured amplitude (the square root of the intensity), b_f the frame's background, and
 c_f its weight. huber(e; δ) is e² up to |e| = δ and linear beyond. Comparing amplitudes makes shot
 noise the same in every pixel. An 8-bit camera rounds a faint frame to one or two values, which say
@@ -32,6 +35,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.relief import Planes
+from codedlight.fpm.physics.slices import Gaps, exit_windows
 
 
 class StrayField(NamedTuple):
@@ -59,6 +64,9 @@ class OpticalSystem(NamedTuple):
     pupil_rad: Tensor
     """(3, y, x): the pupil's phase over the window, then its slopes a pixel along y and x."""
     stray: StrayField | None = None
+    gaps: Gaps | None = None
+    """With these, a specimen's spectrum is (..., slices, y, x)."""
+    planes: Planes | None = None
 
 
 class Measurements(NamedTuple):
@@ -164,14 +172,27 @@ def stray_places(system: OpticalSystem, stray: StrayField) -> Tensor:
 def fields(spectrum: Tensor, system: OpticalSystem, shape: tuple[int, int]) -> Tensor:
     """The field that each mode makes on the camera, (..., modes, y, x), up to a phase ramp."""
     aperture, turn, rows, columns = _pupil_parts(system, spectrum.shape)
-    windows = spectrum[..., rows, columns] * aperture
+    if system.gaps is None:
+        windows = spectrum[..., rows, columns] * aperture
+    else:
+        corners = window_corners(system, spectrum.shape)[0]
+        window = turn.shape[-2:]
+        windows = exit_windows(spectrum, system.centres_px, corners, window, system.gaps) * aperture
     if system.stray is not None:
         places, stray = stray_places(system, system.stray), turn.new_zeros(turn.shape).flatten(1)
         values = system.stray.values * (places >= 0)
         windows = windows + stray.index_put((system.stray.modes, places), values, True).view_as(
             turn
         )
-    return torch.fft.ifft2(windows * turn, s=shape, norm="forward")  # type: ignore[no-any-return]
+    if system.planes is None:
+        return torch.fft.ifft2(windows * turn, s=shape, norm="forward")  # type: ignore[no-any-return]
+    field = windows.new_zeros(())
+    for pupil_rad, weights in zip(*system.planes[:2], strict=True):
+        turn = _pupil_parts(
+            system._replace(pupil_rad=system.pupil_rad + pupil_rad), spectrum.shape
+        )[1]
+        field = field + weights * torch.fft.ifft2(windows * turn, s=shape, norm="forward")
+    return field
 
 
 def intensities(

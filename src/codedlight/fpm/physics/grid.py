@@ -9,7 +9,7 @@ Pairs are in (y, x) order here, where the setup's are (x, y).
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, sqrt
+from math import ceil, pi, sqrt
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics import sampling
+from codedlight.fpm.physics import relief, sampling
 from codedlight.fpm.physics.cpu import LANES, fast_length
 from codedlight.fpm.physics.forward import OpticalSystem, StrayField, intensities
 from codedlight.fpm.physics.leds import (
@@ -29,7 +29,8 @@ from codedlight.fpm.physics.leds import (
     wavefront_rad_per_um2,
 )
 from codedlight.fpm.physics.misfit import predict
-from codedlight.fpm.physics.pupil import pupil_basis, stated_terms
+from codedlight.fpm.physics.pupil import defocus_rad_per_um, pupil_basis, stated_terms
+from codedlight.fpm.physics.slices import Gaps
 from codedlight.fpm.setup import FpmSetup
 
 SMEAR_LIMIT_PX = 1.0
@@ -78,6 +79,13 @@ class Estimate:
     """The LEDs' width over the setup's."""
     settled: bool = True
     """Whether the last stage with a slow phase left it and the LEDs nearly as they were."""
+    slices: Tensor | None = None
+    """A thick specimen, at ``TileGrid.depths_um`` and in the form of ``physics.logarithms``.
+    ``spectrum`` is then that of their product, and only stands for them in estimates of size."""
+    relief: Array | None = None
+    """The terms of ``physics.relief``, in µm."""
+    tilted: bool | None = None
+    """Whether that is the specimen's own shape, and not the lens's. None until frames can tell."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +160,10 @@ class TileGrid:
     """The factor by which the fitted aperture may differ from the stated one."""
     least_samples_per_pixel: float = 0.0
     """A simulation needs 1, to give every camera pixel. A solver may use a coarser grid."""
+    holds_focus: bool = False
+    """Whether the setup's defocus stands, and is not fitted."""
+    uneven: bool = False
+    """Whether the specimen has a relief to be found."""
 
     @cached_property
     def samples_per_pixel(self) -> float:
@@ -281,6 +293,56 @@ class TileGrid:
         lens = self.wavelength_um, optics.numerical_aperture, optics.index
         return self.tensor(pupil_basis((y, x), tuple(radii.tolist()), *lens))
 
+    @cached_property
+    def depths_um(self) -> Array:
+        """Of the slices from the plane of the defocus, as the light meets them."""
+        return np.array(self.setup.optics.depths_um[::-1])
+
+    @property
+    def is_thick(self) -> bool:
+        return len(self.depths_um) > 1
+
+    def relief_maps(self, shape: tuple[int, ...]) -> Tensor:
+        """(terms, y, x): those of ``physics.relief``, as images of the padded tile."""
+        halves = self.sample_um * self.unpadded_shape / 2
+        y, x = self.positions_um(shape)
+        return self.tensor(relief.term_maps(y / halves[0], x / halves[1]))
+
+    @cached_property
+    def relief_basis(self) -> Tensor:
+        """The same on the model's grid."""
+        return self.relief_maps(self.shape)
+
+    def shifts_per_relief(self, estimate: Estimate) -> Array:
+        """(leds, yx): how far a micrometre of each of the relief's two slopes moves the windows."""
+        shifts = relief.led_shifts_na(estimate.na, estimate.aperture, self.setup.optics.index)
+        return np.outer(shifts, sqrt(12) / (self.sample_um * self.unpadded_shape))
+
+    def directions(self, estimate: Estimate) -> Array:
+        """(leds, yx): ``Estimate.na`` as the specimen sees it, which may be tilted."""
+        if estimate.relief is None or estimate.tilted is False:
+            return estimate.na
+        return np.asarray(estimate.na + self.shifts_per_relief(estimate) * estimate.relief[:2])
+
+    def _gaps(self) -> Gaps:
+        index = self.setup.optics.index
+        axial_rad = -2 * pi * index / self.wavelength_um * np.diff(self.depths_um).round(6)
+        return Gaps(tuple(axial_rad.tolist()), tuple((1 / (index * self.px_per_na)).tolist()))
+
+    def _on_relief(self, system: OpticalSystem, estimate: Estimate, terms: Array) -> OpticalSystem:
+        optics = self.setup.optics
+        edge = defocus_rad_per_um(
+            np.square(optics.numerical_aperture), self.wavelength_um, optics.index
+        )
+        heights_um = torch.tensordot(self.tensor(terms), self.relief_basis, 1)
+        defocus, pupil_rad = self.pupil_basis[0], system.pupil_rad
+        if estimate.tilted is not False:
+            rises_um = sqrt(12) * terms[:2] * self.shape / self.unpadded_shape
+            coma = relief.coma_of_tilt(defocus, float(edge), rises_um)
+            defocus, pupil_rad = defocus + coma, pupil_rad + float(estimate.pupil_terms[0]) * coma
+        planes = relief.planes(heights_um, defocus, float(edge))
+        return system._replace(pupil_rad=pupil_rad, planes=planes)
+
     def tensor(self, values: Array) -> Tensor:
         """NumPy values in single precision, on the device."""
         return torch.from_numpy(np.asarray(values, np.float32)).to(self.device)
@@ -294,13 +356,21 @@ class TileGrid:
         """``estimate`` in the forward model's units. Its frames are those of ``modes``."""
         scale, basis = self.px_per_na * modes.wavenumbers[:, None], self.pupil_basis
         gains = estimate.led_gains[modes.leds] + estimate.frame_gains[modes.frames]
-        return OpticalSystem(
-            self.tensor(estimate.na[modes.leds] * scale * modes.spreads(estimate)[:, None]),
+        terms, is_sliced = estimate.pupil_terms.copy(), estimate.slices is not None
+        terms[0] += self.depths_um[-1] if is_sliced else 0
+        level = OpticalSystem(
+            self.tensor(
+                self.directions(estimate)[modes.leds] * scale * modes.spreads(estimate)[:, None]
+            ),
             self.tensor(estimate.aperture * scale),
             self.tensor(modes.weights * np.exp(gains)),
             torch.from_numpy(modes.frames).to(self.device),
-            (self.tensor(estimate.pupil_terms) @ basis.flatten(1)).view(basis.shape[1:]),
+            (self.tensor(terms) @ basis.flatten(1)).view(basis.shape[1:]),
             estimate.stray and modes.share_of(estimate.stray),
+            self._gaps() if is_sliced else None,
+        )
+        return (
+            level if estimate.relief is None else self._on_relief(level, estimate, estimate.relief)
         )
 
     def camera_frames(

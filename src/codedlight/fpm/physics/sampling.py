@@ -131,9 +131,10 @@ def blur_radius_um(defocus_um: float, aperture: float, index: float) -> float:
 
 
 def pad_samples(setup: FpmSetup, defocus_um: float | None = None) -> int:
-    """The margin around a tile, which must hold the blur of the defocus."""
+    """The margin around a tile, which must hold the blur of the farthest slice."""
     optics = setup.optics
     defocus_um = optics.defocus_um[0] if defocus_um is None else defocus_um
+    defocus_um = max(abs(defocus_um + depth) for depth in optics.depths_um or (0,))
     blur_px = blur_radius_um(defocus_um, optics.numerical_aperture, optics.index) / optics.pixel_um
     return max(LEAST_PAD, ceil(LEAST_PAD / 2 + blur_px * samples_per_pixel(setup)))
 

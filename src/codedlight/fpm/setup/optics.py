@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from codedlight.core.schema import Table, listed, within
+from codedlight.core.settings import MOST_DEPTHS
 
 WAVELENGTH_RANGE_NM = (150, 15_000)
 """Deep ultraviolet to mid infrared. Anything outside was typed in another unit."""
@@ -38,6 +39,8 @@ class Optics(Table):
     """Stored setups may hold it. It has no effect, since every tile fits its frames' shading."""
     aberrations_rad: tuple[tuple[float, ...], ...] = ()
     """For each channel, the pupil's Zernike terms from astigmatism upwards."""
+    depths_um: tuple[float, ...] = ()
+    """A thick specimen's slices, as ascending distances from the plane of ``defocus_um``."""
 
     @model_validator(mode="after")
     def _physically_possible(self) -> Self:
@@ -66,6 +69,13 @@ class Optics(Table):
                 raise ValueError(f"{key} needs one entry, or one for each wavelength.")
         for z in self.defocus_um:
             within("defocus_um", z, -FARTHEST_FOCUS_UM, FARTHEST_FOCUS_UM, "Give micrometres.")
+        for z in self.depths_um:
+            within("depths_um", z, -FARTHEST_FOCUS_UM, FARTHEST_FOCUS_UM, "Give micrometres.")
+        if (
+            self.depths_um != tuple(sorted(set(self.depths_um)))
+            or len(self.depths_um) > MOST_DEPTHS
+        ):
+            raise ValueError(f"depths_um needs up to {MOST_DEPTHS} depths, in ascending order.")
         for term in chain(*self.aberrations_rad):
             within("a term of aberrations_rad", term, -100, 100, "Give radians, as calibrate does.")
         return self

@@ -25,6 +25,7 @@ from codedlight.fpm.physics.forward import OpticalSystem
 from codedlight.fpm.physics.grid import Estimate, Modes
 from codedlight.fpm.physics.misfit import Misfit
 from codedlight.fpm.physics.pupil import TERMS
+from codedlight.fpm.physics.relief import ORDERS
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.tile import Tile
 
@@ -32,6 +33,8 @@ LOW_ORDER_TERMS = 5
 """Defocus, astigmatism and coma."""
 PUPIL_SIGMA_RAD = 0.1
 """σ of a Zernike term. Defocus has three times as much phase."""
+RELIEF_SIGMA = 0.3
+"""σ of a relief's slopes, in depths of field. That of other terms falls with their degree cubed."""
 FRAME_GAIN_SIGMA, LED_GAIN_SIGMA, BACKGROUND_SIGMA = 1 / 30, 1 / 100, 0.1
 """σ of their natural logarithms."""
 LED_SIGMA_PX, ARRAY_SIGMA_PX = 0.05, 1.0
@@ -46,7 +49,7 @@ MOST_WIDENING = 2.0
 """A fit may make the LEDs so many times as wide. The strips would not stand for wider ones."""
 
 Parameter: TypeAlias = Literal[
-    "pupil_terms", "na", "aperture", "widening", "led_gains", "frame_gains", "backgrounds"
+    "pupil_terms", "na", "aperture", "widening", "led_gains", "frame_gains", "backgrounds", "relief"
 ]
 """A field of ``Estimate``. θ is that field flattened, or for backgrounds its logarithm."""
 
@@ -126,6 +129,8 @@ class InstrumentSteps:
         if free & (Free.LOW_ORDER_PUPIL | Free.PUPIL):
             count = TERMS if Free.PUPIL in free else LOW_ORDER_TERMS
             self.blocks.append(self._pupil(count, hessian, initial.pupil_terms))
+            if start.relief is not None:
+                self.blocks.append(self._relief(hessian))
         if free & Free.GEOMETRY:
             self.blocks += self._geometry(free, hessian)
         signals, backgrounds = tile.mean_intensities[frames], start.backgrounds
@@ -154,11 +159,18 @@ class InstrumentSteps:
         maps = self.grid.pupil_basis[:, 0]
         precision = np.full(TERMS, PUPIL_SIGMA_RAD**-2)
         precision[0] *= float(maps[0][hessian.aperture > 0.5].var()) / 9
-        scaling = np.zeros((TERMS, count))
-        scaling[:count] = _inverse_root(
-            PUPIL_CURVATURE_SHARE * hessian.pupil(maps[:count]) + np.diag(precision[:count])
+        free = slice(int(self.grid.holds_focus), count)
+        scaling = np.zeros((TERMS, count - free.start))
+        scaling[free] = _inverse_root(
+            PUPIL_CURVATURE_SHARE * hessian.pupil(maps[free]) + np.diag(precision[free])
         )
         return _Block("pupil_terms", scaling, precision, prior_mean)
+
+    def _relief(self, hessian: Hessian) -> _Block:
+        """Each term is a defocus of unit variance. Over blank glass, the surface stays smooth."""
+        curvature = PUPIL_CURVATURE_SHARE * hessian.pupil(self.grid.pupil_basis[:1, 0])[0, 0]
+        sigmas = RELIEF_SIGMA * self.grid.setup.optics.depth_of_field_um / ORDERS.sum(axis=1) ** 3
+        return _Block("relief", (curvature + sigmas**-2) ** -0.5, sigmas**-2)
 
     def _geometry(self, free: Free, hessian: Hessian) -> Iterator[_Block]:
         na, px_per_na = self.start.na, float(self.grid.px_per_na.mean())
@@ -198,6 +210,7 @@ class InstrumentSteps:
             widening=float(values.get("widening", [start.widening])[0]),
             led_gains=values.get("led_gains", start.led_gains).clip(max=20),
             frame_gains=values.get("frame_gains", start.frame_gains).clip(-20, 20),
+            relief=values.get("relief", start.relief),
             backgrounds=start.backgrounds
             if logarithms is None
             else np.exp(logarithms.clip(-30, 5)),
@@ -234,6 +247,14 @@ class InstrumentSteps:
             case "na":
                 by_mode = fit.centres_px.cpu().numpy() * scale * self.modes.spreads(trial)[:, None]
                 return np.column_stack([self._sum_by_led(by) for by in by_mode.T]).ravel()
+            case "relief":
+                assert system.planes is not None
+                by_heights = (fit.plane_weights * system.planes.slopes).sum(dim=0).flatten()
+                by_relief = (self.grid.relief_basis.flatten(1) @ by_heights).cpu().numpy()
+                if trial.tilted is not False:
+                    by_na = self._misfit_gradient("na", trial, system, fit).reshape(-1, 2)
+                    by_relief[:2] += (by_na * self.grid.shifts_per_relief(trial)).sum(axis=0)
+                return by_relief.astype(float)
             case "widening":
                 along = (fit.centres_px.cpu().numpy() * scale * trial.na[self.modes.leds]).sum(1)
                 return np.array([along @ self.modes.offsets])

@@ -25,9 +25,9 @@ from torch.nn.functional import avg_pool2d
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.solvers.first_guess import first_guess
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
-from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.regularisers import (
     GaussianTexture,
     RegulariserFactory,
@@ -159,7 +159,7 @@ def solve(
 def fit_bright_field(tile: Tile, whole: Tile | None = None) -> Estimate:
     """The pupil stays fixed, since three frames cannot tell defocus from phase.
 
-    ``whole`` has no patches hidden. It lends only the guess at the slow phase, which has no detail.
+    ``whole`` is that of ``first_guess``.
     """
-    start = with_refraction(whole or tile, tile.initial)
+    start = first_guess(tile, whole)
     return solve(tile, [Stage(10, na_limit=0, tv_weight=0.3)], start, edges=1)

@@ -13,7 +13,9 @@ from codedlight.fpm.solvers import ptychography
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
 from codedlight.fpm.solvers.prediction import DECISIVE, Prediction
 from codedlight.fpm.solvers.screening import screened_tile
+from codedlight.fpm.solvers.sectioning import heights_um
 from codedlight.fpm.solvers.sequential import PATIENT_OPENING
+from codedlight.fpm.solvers.surface import with_surface
 from codedlight.fpm.solvers.tile import Tile
 from codedlight.fpm.solvers.weak_object import likeliest_focus_um
 
@@ -33,7 +35,15 @@ class Opened(NamedTuple):
 
 def levelled_tile(grid: TileGrid, corrected: CorrectedFrames, one_set: bool) -> Tile:
     """The frames as ptychography takes them. ``one_set`` is that of ``Tile``."""
-    return replace(with_frame_levels(screened_tile(grid, corrected)), one_set=one_set)
+    tile = replace(with_frame_levels(screened_tile(grid, corrected)), one_set=one_set)
+    if not grid.uneven:
+        return tile
+    start = with_surface(tile).initial
+    pad = pad_samples(grid.setup, float(heights_um(grid, start).abs().max()))
+    if pad > grid.pad:
+        tile = levelled_tile(replace(grid, pad=pad, uneven=False), corrected, one_set)
+    found = replace(tile.initial, pupil_terms=start.pupil_terms, relief=start.relief)
+    return replace(tile, initial=found)
 
 
 def opened(tile: Tile, held_out: Sequence[int]) -> Opened:
@@ -45,6 +55,8 @@ def reconsidered(best: Opened, corrected: CorrectedFrames, held_out: Sequence[in
     """Or a start that predicts better: at the focus that the spectra suggest, or a patient one."""
     grid = best.tile.grid
     optics = grid.setup.optics
+    if grid.holds_focus or best.estimate.relief is not None:
+        return best
     if best.prediction.error > REFOCUS_ABOVE:
         defocus_um = likeliest_focus_um(best.tile)
         if abs(defocus_um - best.estimate.pupil_terms[0]) > BRIDGED * optics.depth_of_field_um:

@@ -5,8 +5,8 @@
 L_f is the loss of ``physics.forward``, with the weight c_f = 1 / (2 σ_f²) for a frame whose
 amplitude has the noise σ_f. θ is the instrument (``instrument``), S the stray field (``stray``),
 and R the sum of the stage's ``regularisers``. ψ(r) is the slowly varying phase (``slow_phase``),
-the wavefront's included, and O′ the detail that is left. Each unknown is preconditioned by its
-second derivative (``hessian``), so that all converge alike.
+the wavefront's included, and O′ the detail that is left (``specimen_steps``). Each unknown is
+preconditioned by its second derivative (``hessian``), so that all converge alike.
 
 References
 ----------
@@ -16,8 +16,8 @@ Opt. Express 23, 33214 (2015), doi:10.1364/OE.23.033214. The slow phase is our o
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -26,12 +26,13 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.core.lbfgs import descend
 from codedlight.fpm.physics.forward import Measurements, OpticalSystem, resized
-from codedlight.fpm.physics.grid import Estimate
-from codedlight.fpm.physics.misfit import fast_fft2, misfit
+from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.misfit import misfit
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free, InstrumentSteps
 from codedlight.fpm.solvers.regularisers import KindredWiener, RegulariserFactory, Wiener
 from codedlight.fpm.solvers.slow_phase import SlowPhaseSteps
+from codedlight.fpm.solvers.specimen_steps import ThickSteps, ThinSteps
 from codedlight.fpm.solvers.stray import StraySteps
 from codedlight.fpm.solvers.stray_prior import stray_prior
 from codedlight.fpm.solvers.tile import Tile
@@ -40,12 +41,12 @@ LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
 SETTLED_PX = 0.12
 """LEDs that move by less than this in a round have settled."""
+TELLING_PX = 1.5
+"""Frames tell a tilted specimen from a tilted camera if the first moves a window this far."""
 LONGEST_ROUND = 3
 """Rounds grow to this many times the first, since each must learn the slow directions anew."""
 MEMORY = 10
 """L-BFGS remembers so many steps, or all those of a shorter round."""
-DAMPING = 0.3
-"""Added to every frequency's curvature, as a share of the weakest mode's, for those none sees."""
 LEAST_VARIANCE_SHARE = 0.5
 """No frame's variance is taken as less than this share of the typical one."""
 ROUNDING_SHARE = 0.5
@@ -100,7 +101,7 @@ class _Objective:
     ) -> None:
         grid, modes = self.grid, self.modes = tile.grid, tile.grid.modes.of(frames)
         self.spare_px = 8 if stage.free & Free.POSE else 3  # How far the LEDs may move.
-        shape = grid.spectrum_shape(estimate.na[modes.leds], self.spare_px)
+        shape = grid.spectrum_shape(grid.directions(estimate)[modes.leds], self.spare_px)
         start = self.start = self.best = replace(
             estimate,
             spectrum=resized(estimate.spectrum, shape),
@@ -123,14 +124,13 @@ class _Objective:
         system = self.system = grid.system(start, modes)
         hessian = self._hessian(system, tile.mean_intensities[frames], bool(stage.stray))
         self.slow = SlowPhaseSteps(grid, start, hessian, stage.glass) if stage.slow_phase else None
-        self.detail = self.slow.detail if self.slow else start.spectrum
         wiener = KindredWiener if stage.kindred else Wiener
-        factories = [wiener, *regularisers] if stage.wiener else regularisers
-        self.regularisers = [make(self.detail, hessian) for make in factories]
-        diagonal = hessian.spectrum + DAMPING * float(hessian.mode_curvatures.min())
-        if self.regularisers:
-            diagonal += reduce(torch.add, (each.curvature for each in self.regularisers))
-        self.scaling = diagonal.rsqrt()[..., None].expand(-1, -1, 2).flatten()
+        parts = self.slow, hessian, [wiener, *regularisers] if stage.wiener else regularisers
+        self.specimen = (
+            ThinSteps(start, *parts)
+            if start.slices is None
+            else ThickSteps(grid, start, system, *parts)
+        )
         self.stray = None
         if stage.stray:
             prior = stray_prior(tile, estimate, frames, modes, system, stage.stray)
@@ -139,8 +139,8 @@ class _Objective:
         self.instrument = InstrumentSteps(
             tile, start, frames, modes, stage.free, hessian, self.frame_weights
         )
-        parts = self.slow, self.stray, self.instrument
-        self.sizes = [len(self.scaling), *(part.size if part else 0 for part in parts)]
+        unknowns = self.specimen, self.slow, self.stray, self.instrument
+        self.sizes = [part.size if part else 0 for part in unknowns]
 
     def _hessian(self, system: OpticalSystem, signals: Array, strays: bool) -> Hessian:
         """A mode counts by its rough share of its frame's light, which falls steeply with angle."""
@@ -158,25 +158,19 @@ class _Objective:
     def __call__(self, steps: Tensor) -> tuple[float, Tensor]:
         spectrum_steps, slow_steps, stray_steps, instrument_steps = steps.split(self.sizes)
         trial, loss = self.instrument.moved(instrument_steps.cpu().numpy())
-        moved_px = abs(trial.na - self.start.na)[self.modes.leds] * self.grid.px_per_na
+        moves = self.grid.directions(trial) - self.grid.directions(self.start)
+        moved_px = abs(moves)[self.modes.leds] * self.grid.px_per_na
         if not moved_px.max() < self.spare_px - 0.5 or not np.isfinite(loss):
             return np.inf, steps
-        flat = torch.view_as_real(self.detail).flatten()
-        flat = torch.addcmul(flat, spectrum_steps, self.scaling)
-        spectrum = detail = flat.view(torch.complex64).view(trial.spectrum.shape)
+        phase = None
         if self.slow:
-            # The spectrum is not unshifted, since a chequered sign passes through the product.
-            factor, ripples, curvature = self.slow.moved(slow_steps)
-            factor /= spectrum.numel()
-            specimen = fast_fft2(spectrum, inverse=True).mul_(factor)
-            spectrum = fast_fft2(specimen, inverse=False)
+            phase, ripples, curvature = self.slow.moved(slow_steps)
             trial = replace(
                 trial, wavefront_curvature=curvature, slow_phase=self.slow.start + ripples
             )
             cost, by_ripples = self.slow.prior(ripples)
             loss += cost
-
-        system = self.system
+        spectrum, system = self.specimen.moved(spectrum_steps, phase), self.system
         if self.instrument.size:
             system = self.grid.system(replace(trial, stray=None), self.modes)
             system = system._replace(stray=self.system.stray)
@@ -186,21 +180,13 @@ class _Objective:
         backgrounds = self.grid.tensor(trial.backgrounds)
         fit = misfit(spectrum, system, self.measurements._replace(backgrounds=backgrounds))
         losses = fit.losses.cpu().numpy().astype(float)
-        loss += losses.sum()
-        by_spectrum, by_slow = fit.spectrum, slow_steps
-        if self.slow:
-            by_specimen = fast_fft2(by_spectrum, inverse=True)
-            by_phase = by_specimen.imag * specimen.real - by_specimen.real * specimen.imag
+        cost, by_spectrum, by_phase = self.specimen.gradient(fit.spectrum)
+        loss, by_slow = loss + losses.sum() + cost, slow_steps
+        if self.slow and by_phase is not None:
             by_slow = self.slow.gradient(by_phase, by_ripples)
-            by_spectrum = fast_fft2(by_specimen.mul_(factor.conj_physical_()), inverse=False)
-        if self.regularisers:
-            costs, gradients = zip(*(each(detail) for each in self.regularisers), strict=True)
-            loss += sum(costs)
-            by_spectrum += reduce(torch.add, gradients)
         if loss < self.least_loss:
-            self.least_loss = loss
-            self.best = replace(trial, spectrum=spectrum, residuals=losses / self.frame_weights)
-        by_spectrum = by_spectrum.view(torch.float32).flatten() * self.scaling
+            self.least_loss, self.best = loss, replace(trial, residuals=losses / self.frame_weights)
+            self.specimen.keep()
         by_stray = self.stray.gradient(system, strays, fit) if self.stray else stray_steps
         by_instrument = self.grid.tensor(self.instrument.gradient(trial, system, fit))
         return float(loss), torch.cat([by_spectrum, by_slow, by_stray, by_instrument])
@@ -217,18 +203,30 @@ def refine(
     for done in range(stage.most_rounds):
         if done >= stage.least_rounds and estimate.settled:
             break
-        objective = _Objective(tile, estimate, frames, stage, regularisers)
         longer = replace(stage, evaluations=stage.evaluations * min(done + 1, LONGEST_ROUND))
-        estimate = _round(objective, estimate, frames, longer)
+        fits = []
+        for start in _rival_starts(tile.grid, estimate, frames):
+            objective = _Objective(tile, start, frames, stage, regularisers)
+            fit = _round(objective, start, frames, longer)
+            fits.append((objective.frame_weights @ fit.residuals[frames], fit))
+        estimate = min(fits, key=itemgetter(0))[1]
     return estimate
 
 
+def _rival_starts(grid: TileGrid, estimate: Estimate, frames: Array) -> list[Estimate]:
+    """The first frames that are steep enough decide whose shape a relief is, by which fits best."""
+    moves = abs(grid.directions(estimate) - estimate.na)[grid.modes.of(frames).leds]
+    if estimate.tilted is not None or (moves * grid.px_per_na).max() < TELLING_PX:
+        return [estimate]
+    return [replace(estimate, tilted=tilted) for tilted in (True, False)]
+
+
 def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stage) -> Estimate:
-    no_steps = objective.scaling.new_zeros(sum(objective.sizes))
+    no_steps = objective.measurements.weights.new_zeros(sum(objective.sizes))
     memory = min(MEMORY, stage.evaluations)
     for _ in islice(descend(objective, no_steps, memory), stage.evaluations):
         pass
-    best = objective.best
+    best = objective.specimen.with_kept(objective.best)
     if objective.slow and best.slow_phase is not None:
         moves = abs(best.na - estimate.na)[objective.modes.leds]
         moved_px = np.median(moves * objective.grid.px_per_na)

@@ -16,12 +16,11 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.forward import phasor
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.ripples import Ripples
-from codedlight.fpm.solvers.slow_phase import with_ripples
+from codedlight.fpm.solvers.slow_phase import with_phase, with_ripples
 from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.05
@@ -61,10 +60,8 @@ def shows_wavefront(grid: TileGrid) -> bool:
 
 def with_curvature(grid: TileGrid, estimate: Estimate, curvature: float) -> Estimate:
     """The same specimen under another wavefront."""
-    specimen = fast_fft2(estimate.spectrum, inverse=True) / estimate.spectrum.numel()
-    turn = phasor((curvature - estimate.wavefront_curvature) * grid.wavefront_rad(specimen.shape))
-    spectrum = fast_fft2(specimen * turn, inverse=False)
-    return replace(estimate, spectrum=spectrum, wavefront_curvature=curvature)
+    phase = (curvature - estimate.wavefront_curvature) * grid.wavefront_rad(estimate.spectrum.shape)
+    return replace(with_phase(estimate, phase), wavefront_curvature=curvature)
 
 
 def _with_likeliest_wavefront(tile: Tile, estimate: Estimate, frames: Array) -> Estimate:

@@ -20,6 +20,7 @@ from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import phasor, resized
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.leds import wavefront_rad_per_um2
+from codedlight.fpm.solvers.sectioning import heights_um
 from codedlight.fpm.solvers.slow_phase import glass_level, unwrapped
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
@@ -156,6 +157,11 @@ def render_half_widths(tile: Tile, half_widths: Tensor, zoom: int) -> Array:
     """
     amplitude, phase = _interpolated(tile.grid, half_widths, zoom)
     return torch.complex(amplitude * tile.bright_level**0.5, phase).cpu().numpy()
+
+
+def render_heights(tile: Tile, estimate: Estimate, zoom: int) -> Array:
+    """The specimen's heights in µm, on the grid of ``render``."""
+    return _interpolated(tile.grid, heights_um(tile.grid, estimate)[None], zoom)[0].cpu().numpy()
 
 
 def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:

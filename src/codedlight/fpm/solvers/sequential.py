@@ -13,9 +13,9 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.solvers.first_guess import first_guess
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
-from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
 BRIGHT_FIELD, INNER = 0.92, 1.4
@@ -71,7 +71,7 @@ FOLLOWING: dict[Quality, Stage] = {
 
 def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -> Estimate:
     """Run the plan from ``estimate``, or else from a first guess."""
-    estimate = estimate or with_refraction(tile, tile.initial)
+    estimate = estimate or first_guess(tile)
     for stage in plan if tile.usable.any() else ():
         frames = frames_within(tile, estimate, stage.na_limit)
         leds = tile.grid.modes.single_leds[frames]

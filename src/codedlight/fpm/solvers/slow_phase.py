@@ -23,6 +23,7 @@ from torch.nn.functional import avg_pool2d
 
 from codedlight.fpm.physics.forward import phasor, radial_frequency, resized, specimen_of
 from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.logarithms import images_of, with_slices
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.ripples import SLOW_BAND, Ripples
@@ -131,12 +132,19 @@ def slowest(basis: Ripples, ripples: Tensor) -> Tensor:
     return ripples * torch.exp(-((basis.frequencies / SLOWEST) ** 2))
 
 
+def with_phase(estimate: Estimate, phase: Tensor) -> Estimate:
+    """The estimate with a phase added, on its spectrum's grid. Slices get equal shares."""
+    if estimate.slices is not None:
+        return with_slices(estimate, images_of(estimate.slices) + 1j * phase / len(estimate.slices))
+    specimen = fast_fft2(estimate.spectrum, inverse=True).mul_(phasor(phase) / phase.numel())
+    return replace(estimate, spectrum=fast_fft2(specimen, inverse=False))
+
+
 def with_ripples(grid: TileGrid, estimate: Estimate, ripples: Tensor) -> Estimate:
     """The estimate with this slow phase added to its specimen."""
-    specimen = fast_fft2(estimate.spectrum, inverse=True)
-    specimen *= phasor(Ripples(grid).image(ripples, specimen.shape)) / specimen.numel()
     total = ripples if estimate.slow_phase is None else estimate.slow_phase + ripples
-    return replace(estimate, spectrum=fast_fft2(specimen, inverse=False), slow_phase=total)
+    phase = Ripples(grid).image(ripples, estimate.spectrum.shape)
+    return replace(with_phase(estimate, phase), slow_phase=total)
 
 
 class SlowPhaseSteps:
@@ -179,16 +187,14 @@ class SlowPhaseSteps:
         self.size = self.scaling.numel() + 1
         self.carrier = self.basis.image(self.start, self.shape)
         self.carrier.add_(self.wavefront, alpha=self.curvature)
-        specimen = fast_fft2(start.spectrum, inverse=True).mul_(phasor(-self.carrier))
-        self.detail = fast_fft2(specimen, inverse=False) / specimen.numel()
 
     def moved(self, steps: Tensor) -> tuple[Tensor, Tensor, float]:
-        """exp(iψ), the change of the ripples, and the wavefront's curvature."""
+        """ψ, the change of the ripples, and the wavefront's curvature."""
         ripples = steps[:-1].view_as(self.scaling) * self.scaling
         change = float(steps[-1]) * self.wavefront_scaling
         phase = self.basis.image(ripples, self.shape).add_(self.carrier)
         phase.add_(self.wavefront, alpha=change)
-        return phasor(phase), ripples, self.curvature + change
+        return phase, ripples, self.curvature + change
 
     def prior(self, ripples: Tensor) -> tuple[float, Tensor]:
         """Its loss after this change of the ripples, and the gradient by them."""

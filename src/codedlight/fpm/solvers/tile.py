@@ -22,8 +22,9 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.camera import CorrectedFrames
-from codedlight.fpm.physics.forward import residuals, resized, spectrum_of, unbinned
+from codedlight.fpm.physics.forward import residuals, spectrum_of, unbinned
 from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.logarithms import transmissions
 from codedlight.fpm.physics.misfit import predict
 from codedlight.fpm.physics.noise import noise_of_frames
 from codedlight.fpm.physics.sampling import resampling_matrix
@@ -83,7 +84,9 @@ class Tile:
         """The model's version of ``measured``, for ascending frames."""
         grid, modes = self.grid, self.grid.modes.of(frames)
         system = grid.system(replace(estimate, frame_gains=estimate.frame_gains[frames]), modes)
-        spectrum = resized(estimate.spectrum, grid.spectrum_shape(estimate.na[modes.leds]))
+        spectrum = transmissions(
+            estimate, grid.spectrum_shape(grid.directions(estimate)[modes.leds])
+        )
         intensity = predict(spectrum, system, grid.shape, grid.binning)[:, *grid.unpadded]
         return intensity.add_(grid.tensor(estimate.backgrounds[frames])[:, None, None]).sqrt_()
 

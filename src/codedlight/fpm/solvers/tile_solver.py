@@ -27,8 +27,14 @@ from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import direct, opening, ptychography
 from codedlight.fpm.solvers.halves import compare_halves
 from codedlight.fpm.solvers.registration import registration_px
-from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
+from codedlight.fpm.solvers.rendering import (
+    render,
+    render_half_widths,
+    render_heights,
+    render_slow_phase,
+)
 from codedlight.fpm.solvers.screening import screened_tile
+from codedlight.fpm.solvers.sectioning import sections
 from codedlight.fpm.solvers.tile import Tile, make_tile
 
 if TYPE_CHECKING:
@@ -55,9 +61,10 @@ class SolvedTile(NamedTuple):
     """One window in every colour."""
 
     image: Array
-    """(channels, y, x). With intervals, as many channels of ``render_half_widths`` follow."""
+    """(planes, y, x): each colour's sections in turn. With intervals, ``render_half_widths`` of
+    each colour follow. With all in focus, the last plane holds the heights."""
     slow_phase: Array
-    """(channels, y, x): that of ``render_slow_phase``."""
+    """(planes, y, x): that of ``render_slow_phase``."""
     diagnostics: list[TileDiagnostics]
 
 
@@ -77,6 +84,7 @@ class TileSolver:
     intervals: bool = False
     one_set: bool = False
     """That of ``Tile``."""
+    all_in_focus: bool = False
 
     @cached_property
     def sets(self) -> "tuple[TileSolver, ...]":
@@ -95,18 +103,28 @@ class TileSolver:
         lit = [channel for channel, fit in enumerate(fits) if not fit.diagnostics.blank]
         shifts = np.zeros((len(fits), 2))
         shifts[lit] = registration_px([(fits[c].tile.grid, fits[c].estimate) for c in lit])
-        images, intervals, diagnostics = [], [], []
+        images, slow, intervals, diagnostics = [], [], [], []
         for fit, shift in zip(fits, shifts, strict=True):
             shift_px = (shift * self.zoom).tolist()
-            images.append(render(fit.tile, fit.estimate, self.zoom, shift_px, fit.in_movie))
-            diagnostics.append(replace(fit.diagnostics, shift_px=shift.tolist()))
+            for own in (
+                [fit.estimate] if self.all_in_focus else sections(fit.tile.grid, fit.estimate)
+            ):
+                images.append(render(fit.tile, own, self.zoom, shift_px, fit.in_movie))
+                slow.append(render_slow_phase(fit.tile, own, self.zoom))
+            found = replace(fit.diagnostics, shift_px=shift.tolist())
+            if (period_px := self._longest_period_px) is not None:
+                unseen_rad, seen_rad = unseen_and_seen_rad(images[-1], slow[-1], period_px)
+                found = replace(found, unseen_rad=unseen_rad, seen_rad=seen_rad)
+            diagnostics.append(found)
             if self.intervals:  # A model that had no usable frames leaves them at zero.
                 intervals.append(
                     np.zeros_like(images[-1])
                     if fit.half_widths is None
                     else render_half_widths(fit.tile, fit.half_widths, self.zoom)
                 )
-        image = np.stack(images + intervals)
+        middle = fits[lit[len(lit) // 2] if lit else 0]
+        heights = [render_heights(*middle[:2], self.zoom)] if self.all_in_focus else []
+        image = np.stack(images + intervals + heights)
         if not np.isfinite(image).all():
             raise InputError(
                 "the frames and the setup differ too much in size to be solved. Check dark, flat, "
@@ -114,12 +132,7 @@ class TileSolver:
             )
         if self.method in ("bright-field", "dark-field"):
             image = abs(image).astype(np.complex64)
-        slow = np.stack([render_slow_phase(fit.tile, fit.estimate, self.zoom) for fit in fits])
-        if (period_px := self._longest_period_px) is not None:
-            for at, found in enumerate(diagnostics):
-                unseen_rad, seen_rad = unseen_and_seen_rad(image[at], slow[at], period_px)
-                diagnostics[at] = replace(found, unseen_rad=unseen_rad, seen_rad=seen_rad)
-        return SolvedTile(image, slow, diagnostics)
+        return SolvedTile(image, np.stack(slow), diagnostics)
 
     @torch.inference_mode()
     def fit(self, window: Window, saved: Array, channel: int, held_out: Sequence[int] = ()) -> Fit:
@@ -191,7 +204,9 @@ class TileSolver:
 
     def _grid(self, setup: FpmSetup, window: Window) -> TileGrid:
         device = torch.device(self.device)
-        return TileGrid(setup, window, self.frame_shape, device, pad_samples(setup))
+        grid = TileGrid(setup, window, self.frame_shape, device, pad_samples(setup))
+        is_sliced = bool(setup.optics.depths_um)
+        return replace(grid, holds_focus=is_sliced, uneven=self.all_in_focus and not is_sliced)
 
     def _blank_fit(
         self, setup: FpmSetup, window: Window, corrected: CorrectedFrames, blank: Blank

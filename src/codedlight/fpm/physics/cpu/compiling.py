@@ -37,7 +37,7 @@ class _OptionalCache(FunctionCache):
             return None
 
 
-def compiled(function: Callable[..., None]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """A kernel that releases the interpreter lock, so that tiles can run on threads.
 
     It may not allocate. It is inlined in the kernels that call it: otherwise the run that compiles

@@ -4,6 +4,8 @@ For each mode of a frame: window × pupil → inverse FFT → add |field|² to t
 loss, and for each mode the same chain backwards. ``by_x`` is the loss's derivative by x.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -27,6 +29,17 @@ They are right to float32's rounding. A library's sine would keep the loop from 
 
 
 @compiled
+def cosine_and_sine(phase_rad: Any) -> tuple[Any, Any]:
+    """Of one float32."""
+    cycles = phase_rad * _PER_RAD
+    cycles -= np.rint(cycles)
+    square, cos, sin = cycles * cycles, f32(0), f32(0)
+    for power in range(len(_COSINE)):
+        cos, sin = cos * square + _COSINE[power], sin * square + _SINE[power]
+    return cos, sin * cycles
+
+
+@compiled
 def _through_pupil(
     spectrum: Array, corner: Array, mode: Array, pupil: Array, mode_pupil: Array, window: Array
 ) -> None:
@@ -39,12 +52,8 @@ def _through_pupil(
     height, width = window.shape[0], window.shape[1] // 2
     dy, dx, per_ry, per_rx, sharpness = mode[0], mode[1], mode[2], mode[3], mode[4]
     for i in range(height * width):
-        cycles = (pupil[0, i] - dy * pupil[1, i] - dx * pupil[2, i]) * _PER_RAD
-        cycles -= np.rint(cycles)
-        square, cos, sin = cycles * cycles, f32(0), f32(0)
-        for power in range(len(_COSINE)):
-            cos, sin = cos * square + _COSINE[power], sin * square + _SINE[power]
-        mode_pupil[0, i], mode_pupil[1, i] = cos, sin * cycles
+        phase_rad = pupil[0, i] - dy * pupil[1, i] - dx * pupil[2, i]
+        mode_pupil[0, i], mode_pupil[1, i] = cosine_and_sine(phase_rad)
     for y in range(height):
         v = (f32(y - height // 2) - dy) * per_ry
         row, at = spectrum[corner[0] + y, 2 * corner[1] :], y * width
@@ -129,7 +138,8 @@ def _back_through_pupil(
             re, im = window[i // width, 2 * (i % width)], window[i // width, 2 * (i % width) + 1]
             by_weight += re * stray[2 * j] - im * stray[2 * j + 1]
             by_phase[i] -= re * stray[2 * j + 1] + im * stray[2 * j]
-            stray_gradient[2 * j], stray_gradient[2 * j + 1] = weight * re, -weight * im
+            stray_gradient[2 * j] += weight * re
+            stray_gradient[2 * j + 1] -= weight * im
     for i in range(height * width):
         by_y -= by_phase[i] * pupil[1, i]
         by_x -= by_phase[i] * pupil[2, i]
@@ -137,11 +147,37 @@ def _back_through_pupil(
         for i in range(height * width):
             pupil_gradient[part, i] += by_phase[i] * factor
     steep_y, steep_x = 2 * sharpness * per_ry, 2 * sharpness * per_rx
-    mode_gradient[0], mode_gradient[1] = by_y + edge_y * steep_y, by_x + edge_x * steep_x
-    mode_gradient[2], mode_gradient[3] = edge_yy * steep_y, edge_xx * steep_x
-    for part in range(4):
-        mode_gradient[part] *= weight
-    mode_gradient[4] = by_weight / 2
+    by_y, by_x = by_y + edge_y * steep_y, by_x + edge_x * steep_x
+    for part, slope in enumerate((by_y, by_x, edge_yy * steep_y, edge_xx * steep_x)):
+        mode_gradient[part] += slope * weight
+    mode_gradient[4] += by_weight / 2
+
+
+@compiled
+def _interpolate(planes: Array, weights: Array, field: Array) -> None:
+    """Fill ``field`` with the weighted sum of the fields in ``planes``."""
+    for i in range(len(field)):
+        field[i] = 0
+    for plane in range(len(weights)):
+        own, shares = planes[plane], weights[plane]
+        for i in range(len(shares)):
+            field[2 * i] += own[2 * i] * shares[i]
+            field[2 * i + 1] += own[2 * i + 1] * shares[i]
+
+
+@compiled
+def _back_to_planes(
+    planes: Array, weights: Array, by_field: Array, weight: float, by_weights: Array
+) -> None:
+    """Replace each plane's field by its share of ``by_field``, and add to ``by_weights``."""
+    for plane in range(len(weights)):
+        own, shares, by_shares = planes[plane], weights[plane], by_weights[plane]
+        for i in range(len(shares)):
+            product = own[2 * i] * by_field[2 * i] - own[2 * i + 1] * by_field[2 * i + 1]
+            by_shares[i] += weight * product
+        for i in range(len(shares)):
+            own[2 * i] = by_field[2 * i] * shares[i]
+            own[2 * i + 1] = by_field[2 * i + 1] * shares[i]
 
 
 @compiled
@@ -193,6 +229,7 @@ def accumulate_frames(
     starts: Array,
     strays: tuple[Array, Array, Array],
     pupil: Array,
+    plane_weights: Array,
     amplitudes: Array,
     frames: Array,
     binning: int,
@@ -204,11 +241,14 @@ def accumulate_frames(
     ``modes`` rows are (dy, dx, 1/ry, 1/rx, edge sharpness, weight), and ``frames`` rows are
     (background, weight, Huber threshold, rounding). If ``predicted`` is not empty, it is filled
     with the intensities and no loss is taken. ``strays`` holds where each mode's stray values
-    begin, their places in its window, and the values.
+    begin, their places in its window, and the values. ``pupil`` has one for each plane of a relief,
+    and a level tile has one plane and no ``plane_weights``. Each mode has a field for each plane,
+    and with a relief one more for their sum.
     """
     twiddles_y, twiddles_x, work, window, window_floats, outward, inward = scratch[:7]
     fields, field_floats, pupils, image = scratch[7:]
-    spectrum_gradient, pupil_gradient, mode_gradients, totals, predicted, stray_gradient = outputs
+    spectrum_gradient, pupil_gradient, mode_gradients, totals, predicted = outputs[:5]
+    stray_gradient, plane_gradients = outputs[5:]
     stray_starts, places, stray = strays
     inverse = np.bool_(True)  # The way back carries conjugates, so it has the same sign.
     for frame in range(len(frames)):
@@ -217,12 +257,16 @@ def accumulate_frames(
             image[i] = 0
         for slot in range(count):
             m = first + slot
-            _through_pupil(spectrum, corners[m], modes[m], pupil, pupils[slot], window_floats)
             low, high = stray_starts[m], stray_starts[m + 1]
-            _add_stray(places[low:high], stray[2 * low :], pupils[slot], window_floats)
-            transform_columns(window, outward, twiddles_y, work, inverse)
-            transform_columns(outward, fields[slot], twiddles_x, work, inverse)
-            field, weight = field_floats[slot], modes[m, 5]
+            for plane in range(len(pupil)):
+                own = pupils[slot, plane]
+                _through_pupil(spectrum, corners[m], modes[m], pupil[plane], own, window_floats)
+                _add_stray(places[low:high], stray[2 * low :], own, window_floats)
+                transform_columns(window, outward, twiddles_y, work, inverse)
+                transform_columns(outward, fields[slot, plane], twiddles_x, work, inverse)
+            field, weight = field_floats[slot, -1], modes[m, 5]
+            if len(plane_weights):
+                _interpolate(field_floats[slot], plane_weights, field)
             for i in range(len(image)):
                 re, im = field[2 * i], field[2 * i + 1]
                 image[i] += weight * (re * re + im * im)
@@ -237,25 +281,27 @@ def accumulate_frames(
             _average_bins(image, len(twiddles_x), binning)
         for slot in range(count):
             m = first + slot
-            field = field_floats[slot]
+            field = field_floats[slot, -1]
             for i in range(len(image)):
                 factor = f32(2) * image[i]
                 field[2 * i] *= factor
                 field[2 * i + 1] *= -factor
-            transform_columns(fields[slot], inward, twiddles_y, work, inverse)
-            transform_columns(inward, window, twiddles_x, work, inverse)
+            _back_to_planes(field_floats[slot], plane_weights, field, modes[m, 5], plane_gradients)
             low, high = stray_starts[m], stray_starts[m + 1]
-            _back_through_pupil(
-                spectrum,
-                corners[m],
-                modes[m],
-                pupil,
-                pupils[slot],
-                window_floats,
-                spectrum_gradient,
-                pupil_gradient,
-                mode_gradients[m],
-                places[low:high],
-                stray[2 * low :],
-                stray_gradient[2 * low :],
-            )
+            for plane in range(len(pupil)):
+                transform_columns(fields[slot, plane], inward, twiddles_y, work, inverse)
+                transform_columns(inward, window, twiddles_x, work, inverse)
+                _back_through_pupil(
+                    spectrum,
+                    corners[m],
+                    modes[m],
+                    pupil[plane],
+                    pupils[slot, plane],
+                    window_floats,
+                    spectrum_gradient,
+                    pupil_gradient,
+                    mode_gradients[m],
+                    places[low:high],
+                    stray[2 * low :],
+                    stray_gradient[2 * low :],
+                )

@@ -118,14 +118,23 @@ def _scale(_: Any, vector: Any, factor: Any) -> Any:
     def by_real(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.fmul(values[0], _broadcast(builder, values[1]), flags=_FUSABLE)
 
-    def by_complex(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        real, imag = (
-            _broadcast(builder, builder.extract_value(values[1], part)) for part in (0, 1)
-        )
-        straight = builder.fmul(values[0], real, flags=_FUSABLE)
-        crossed = builder.fmul(_swapped(builder, values[0]), _signed(builder, imag), flags=_FUSABLE)
+    def product(builder: Any, left: Any, real: Any, imag: Any) -> Any:
+        straight = builder.fmul(left, real, flags=_FUSABLE)
+        crossed = builder.fmul(_swapped(builder, left), _signed(builder, imag), flags=_FUSABLE)
         return builder.fadd(straight, crossed, flags=_FUSABLE)
 
+    def by_complex(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        parts = (_broadcast(builder, builder.extract_value(values[1], part)) for part in (0, 1))
+        return product(builder, values[0], *parts)
+
+    def by_lanes(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        picks = ([index & ~1 | part for index in range(2 * LANES)] for part in (0, 1))
+        return product(
+            builder, values[0], *(_shuffle(builder, values[1], values[1], p) for p in picks)
+        )
+
+    if factor == _lanes:
+        return _lanes(_lanes, _lanes), by_lanes
     if isinstance(factor, types.Complex):
         return _lanes(_lanes, types.complex64), by_complex
     return _lanes(_lanes, types.float32), by_real
