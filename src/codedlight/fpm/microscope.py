@@ -69,8 +69,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm import dpc
         from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
+        from codedlight.fpm.sections import refuse_flat_methods, shape_of
 
         if dpc.is_chosen(setup, settings):
+            refuse_flat_methods(shape_of(setup, settings), "dpc", has_model=False)
             return DpcEngine(setup, settings, calibrated)
         return FpmEngine(setup, settings, calibrated)
 

@@ -22,8 +22,9 @@ from codedlight.core.settings import Settings, one_of
 from codedlight.fpm import sections, workload
 from codedlight.fpm.calibration import turns
 from codedlight.fpm.diagnostics import verdict
+from codedlight.fpm.diagnostics.depth import misplacement, worth_a_look
 from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase
-from codedlight.fpm.diagnostics.verdict import TileDiagnostics
+from codedlight.fpm.diagnostics.verdict import Misplaced, TileDiagnostics
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.leds import axial_frame
 from codedlight.fpm.physics.sampling import Window
@@ -35,6 +36,7 @@ from codedlight.fpm.solvers.postprocessing import Postprocessing, check_refocus
 from codedlight.fpm.solvers.series import RunSolver
 from codedlight.fpm.solvers.stitching import Stitching
 from codedlight.fpm.solvers.tile_solver import Method, TileSolver
+from codedlight.run.threads import one_thread_each
 
 if TYPE_CHECKING:
     from codedlight.fpm.learned.solver import LearnedSolver
@@ -49,7 +51,7 @@ RESULT_BYTES = 10
 def layout(setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
     """A complex (..., y, x) from (..., frames, y, x), with a last leading axis for colour."""
     leading, zoom = setup.leading_shape(data_shape), sampling.upsampling(setup)
-    depths = sections.depths_um(setup, settings)
+    depths = sections.shape_of(setup, settings).depths_um
     workload.check_frames(sections.sliced(setup.first(settings.count), depths), data_shape[-2:])
     sides = [zoom * side for side in Window.of(*settings.crop(data_shape[-2:])).shape]
     pixel_um = setup.optics.pixel_um / zoom
@@ -81,17 +83,16 @@ class FpmEngine:
             raise InputError(f"method '{self.method}' uses no model. Leave one of the two out.")
         device, stated = resolve_device(settings.device), setup.first(settings.count)
         workload.check_instrument(stated)
-        self.setup, self.settings, self.depths = (
-            setup,
-            settings,
-            sections.depths_um(setup, settings),
-        )
+        shape = sections.shape_of(setup, settings)
+        sections.refuse_flat_methods(shape, self.method, settings.model is not None)
+        self.setup, self.settings, self.depths = setup, settings, shape.depths_um
         self.sections = (len(self.depths),) * (bool(self.depths) and not settings.all_in_focus)
         """The shape of the axis that the result gains for them, if it gains one."""
         self.fitted = sections.sliced(calibrated or stated, self.depths)
         self.zoom = sampling.upsampling(setup)
         self.learned: tuple[LearnedSolver, ...] = ()
         self._remarks, self._model_digest = Remarks(details={RECORD: record_of(self.fitted)}), b""
+        self._remarks += sections.resolution_remarks(self.fitted, self.depths)
         slow = describe_slow_phase(self.fitted) if self.method == "ptychography" else None
         if slow is not None and not slow.measured:
             self._remarks += Remarks((f"Slow phase: {slow.text}",))
@@ -199,9 +200,9 @@ class FpmEngine:
                     self.write(plane, (height, width), index, destination, progress)
                     store.release(keys)
         found = [tile for index in np.ndindex(leading) for tile in tested[index]]
-        fitted = self.method == "ptychography"
+        fitted, misplaced = self.method == "ptychography", self._misplacement(data, numbers, tested)
         remarks = [
-            verdict.summarise(list(each), fitted)
+            verdict.summarise(list(each), fitted, misplaced)
             + Remarks(details={"tile_map": verdict.tile_map(windows, each)})
             for each in zip(*found, strict=True)
         ]
@@ -213,7 +214,33 @@ class FpmEngine:
         fits = verdict.per_colour(self.setup, "fit", remarks)
         shared = slips + verdict.sharing(found, solver.blends)
         whole = self._remarks + Remarks(notes) + shared + blanks + fits
-        return with_frame_verdicts(whole, verdict.of_each_image(found, shape, fitted), axes)
+        verdicts = verdict.of_each_image(found, shape, fitted, misplaced)
+        if self.sections:  # They were fitted together, and stand or fall together.
+            verdicts = np.expand_dims(verdicts, len(leading)).repeat(len(self.depths), len(leading))
+            axes = (*axes[: len(leading)], "z", *axes[len(leading) :])
+        return with_frame_verdicts(whole, verdicts, axes)
+
+    def _misplacement(
+        self,
+        data: Sliceable,
+        sets: Array,
+        tested: dict[tuple[int, ...], list[list[TileDiagnostics]]],
+    ) -> Misplaced | None:
+        """Whether the tile that was predicted worst lies at other depths."""
+        worth, index, number, channel = max(
+            (worth_a_look(found), index, number, channel)
+            for index, tiles in tested.items()
+            for number, colours in enumerate(tiles)
+            for channel, found in enumerate(colours)
+        )
+        if not worth:
+            return None
+        shape = data.shape[-2], data.shape[-1]
+        window, solver = self.windows(shape)[number], self.tile_solver(shape).sets[sets[index]]
+        (saved,) = next(frames_under([window], data, [index], self.stored_frames(data)))
+        error = tested[index][number][channel].prediction_error or 0
+        with one_thread_each():
+            return misplacement(solver, window, saved, channel, error)
 
     def write(
         self,

@@ -9,6 +9,7 @@ from codedlight.core.errors import SetupError
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.depth import with_shape
 from codedlight.fpm.calibration.diagnosis import likely_cause
 from codedlight.fpm.calibration.fine_fit import refined
 from codedlight.fpm.calibration.pose import pose_change, reoriented
@@ -16,13 +17,17 @@ from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
 from codedlight.fpm.calibration.trials import probe, quick_fit
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
+from codedlight.fpm.sections import Shape
 from codedlight.fpm.setup import FpmSetup
 
 
 @torch.inference_mode()
 def calibrate_further_colour(data: CalibrationData, first: FpmSetup) -> tuple[FpmSetup, Remarks]:
     """Another colour of the same array. Its dies lie a little way from the first colour's."""
-    stated = data.setup
+    data = with_shape(data, Shape(uneven=data.asked.uneven))
+    stated = data.setup.replace(optics=data.setup.optics.replace(depths_um=first.optics.depths_um))
+    if first.optics.depths_um:
+        stated = stated.replace(optics=stated.optics.replace(defocus_um=first.optics.defocus_um))
     start = stated.replace(
         leds=first.leds.replace(brightness=stated.leds.brightness, corrections_na=()),
         optics=stated.optics.with_aperture(first.optics.numerical_aperture),

@@ -1,6 +1,6 @@
 """One colour's frames as calibration reads them: a few windows, those with most detail."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil, hypot
 
 import numpy as np
@@ -14,6 +14,7 @@ from codedlight.fpm.diagnostics.blank import why_blank
 from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
 from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window, pad_samples, samples_per_pixel
+from codedlight.fpm.sections import Shape
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.opening import levelled_tile
 from codedlight.fpm.solvers.tile import Tile
@@ -51,6 +52,10 @@ class CalibrationData:
     stored: list[int]
     one_set: bool = False
     """That of ``Tile``."""
+    asked: Shape = field(default_factory=Shape)
+    """What the user takes the specimen for."""
+    uneven: bool = False
+    """That of ``TileGrid``."""
     _windows: dict[Window, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -139,6 +144,7 @@ class CalibrationData:
         """A window's frames as ``setup`` would explain them."""
         pad = pad_samples(setup)
         grid = TileGrid(setup, window, self.frame_shape, self.device, pad, APERTURE_SLACK)
+        grid = replace(grid, uneven=self.uneven)
         return levelled_tile(grid, self.corrected(setup, window), self.one_set)
 
     def point_mm(self, window: Window) -> tuple[float, float]:

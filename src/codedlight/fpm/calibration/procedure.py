@@ -9,6 +9,7 @@ from codedlight.core.errors import SetupError
 from codedlight.core.remarks import Remarks
 from codedlight.fpm.calibration.corrections import describe_corrections
 from codedlight.fpm.calibration.data import CalibrationData
+from codedlight.fpm.calibration.depth import proven_shape, with_shape
 from codedlight.fpm.calibration.diagnosis import (
     likely_cause,
     other_orders,
@@ -27,6 +28,7 @@ from codedlight.fpm.calibration.values import noise_law, other_values
 from codedlight.fpm.calibration.wavefront import with_light
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, is_redundant
 from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
+from codedlight.fpm.sections import sliced
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.prediction import DECISIVE
 
@@ -44,6 +46,10 @@ FAR_MOVE = 0.5
 """In apertures. Frames that are out of order can pass for an array that is shifted so far."""
 CONVERGED, MOST_REFITS = 2 * GOOD_ENOUGH, 2
 """A fine fit with a larger error starts again from its own result, up to so many times."""
+
+TOO_LITTLE = Remarks(
+    ("The frames show too little to calibrate from, so the setup was taken as stated.",)
+)
 
 
 class _Outcome(NamedTuple):
@@ -142,19 +148,33 @@ def calibrate_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
 
 def _first_colour(data: CalibrationData) -> tuple[FpmSetup, Remarks]:
     stated = data.setup
-    too_little = "The frames show too little to calibrate from, so the setup was taken as stated."
     if not is_redundant(stated):
-        return stated, Remarks((too_little,))
-    read, *trials = _coarse(data, stated)
+        return stated, TOO_LITTLE
+    if shape := proven_shape(data, stated):
+        data = with_shape(data, shape)
+    read, *trials = _coarse(data, data.setup)
+    # Depths cannot be told under an array that is stated the wrong way round.
+    moved = reoriented(pose_change(stated, trials[0].setup)) or read is not data.setup
+    if moved and not shape and (shape := proven_shape(data, trials[0].setup)):
+        data = with_shape(data, shape)
+        start = sliced(trials[0].setup, shape.depths_um)
+        read = data.setup if read is stated else sliced(read, shape.depths_um)
+        trials = [best := search(data, start), quick_fit(data, other_values(best.setup))]
+    setup, remarks = _from_coarse(data, read, *trials)
+    return (stated if setup is data.setup else setup), remarks
+
+
+def _from_coarse(data: CalibrationData, read: FpmSetup, *trials: Trial) -> tuple[FpmSetup, Remarks]:
+    stated = data.setup
     if trials[0].prediction.bare:
-        return stated, Remarks((too_little,))
+        return stated, TOO_LITTLE
     hopeful = any(trial.error < TOO_FAR_OFF for trial in trials)
     outcome = _best_values(data, read, *trials) if hopeful else None
     if data.multiplexed:
         outcome = _otherwise_exposed(data, outcome) or outcome
     if outcome is None:
         unseen = all(np.isnan(trial.error) for trial in trials)
-        return stated, Remarks((too_little,)) if unseen else likely_cause(data, stated)
+        return stated, TOO_LITTLE if unseen else likely_cause(data, stated)
     read, fit, trial = outcome
     best = with_proven_changes(data, read, trial)
     # To overrule the user on the files, or on where the array is, a fit must do better than pass.

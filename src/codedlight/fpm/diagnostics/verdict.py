@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from statistics import mode
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -117,6 +117,16 @@ class TileDiagnostics:
         return "unseen" if self.unseen_rad > least_rad else None
 
 
+class Misplaced(NamedTuple):
+    """The finding that the specimen does not lie where it was solved."""
+
+    advice: str
+    error: float
+    """The prediction error of a fit that follows the advice."""
+    limit: float
+    """A tile with a larger one is taken to suffer from this cause."""
+
+
 def _faint(tiles: Sequence[TileDiagnostics]) -> float:
     return max(FAINT, FAINT_SHARE * max(tile.contrast for tile in tiles))
 
@@ -155,13 +165,19 @@ def _blank(
 
 
 def of_each_image(
-    tiles: list[list[TileDiagnostics]], shape: tuple[int, ...], fitted: bool
+    tiles: list[list[TileDiagnostics]],
+    shape: tuple[int, ...],
+    fitted: bool,
+    misplaced: Misplaced | None,
 ) -> Array:
     """The verdict on each image and colour alone. The arguments are as in ``blank_images``."""
     blank = _blank(tiles, shape)[2]
     each = len(tiles) // len(blank)
     verdicts = [
-        [summarise(list(own), fitted).verdict for own in zip(*tiles[at : at + each], strict=True)]
+        [
+            summarise(list(own), fitted, misplaced).verdict
+            for own in zip(*tiles[at : at + each], strict=True)
+        ]
         for at in range(0, len(tiles), each)
     ]
     return np.where(blank, "doubtful", verdicts).reshape(shape)
@@ -241,7 +257,9 @@ def tile_map(windows: Sequence[Window], tiles: Sequence[TileDiagnostics]) -> dic
     }
 
 
-def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
+def summarise(
+    tiles: list[TileDiagnostics], fitted: bool, misplaced: Misplaced | None = None
+) -> Remarks:
     """The remarks on every tile of one colour. ``fitted`` is False for the direct methods."""
     tiles = [tile for tile in tiles if not tile.blank] or tiles
     faint = _faint(tiles)
@@ -253,6 +271,7 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
     y, x = np.median([tile.shift_px for tile in tiles], axis=0).tolist()
     unexplained = _quantile(checked, lambda tile: tile.unexplained)
     error = _quantile(checked, lambda tile: tile.prediction_error)
+    worse = _quantile(checked, lambda tile: tile.prediction_error, 1 - BAD_TILES)
     details = {
         "tiles": len(tiles),
         "unexplained": unexplained,
@@ -288,6 +307,11 @@ def summarise(tiles: list[TileDiagnostics], fitted: bool) -> Remarks:
             "The frames are not bright and dark field as their patterns say. Check the order of "
             "the frames, that [patterns] is the file that was shown, [frames] exposures_ms, and "
             "any given calibration."
+        )
+    elif misplaced and (worse or 0) > misplaced.limit:
+        doubts.append(
+            f"{misplaced.advice} That predicts {1 - misplaced.error:.0%} of the detail in parts of "
+            f"the frames that a fit is not given, and this image only {1 - (worse or 0):.0%}."
         )
     elif _quantile(checked, lambda tile: float(tile.fault is not None), 1 - BAD_TILES):
         doubts.append(_doubt(checked))

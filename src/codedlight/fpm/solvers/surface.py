@@ -6,6 +6,7 @@ through those, and a block counts by how plainly it prefers its depth. The schem
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.relief import ORDERS, term_maps
 from codedlight.fpm.solvers.tile import Tile
-from codedlight.fpm.solvers.tomography import Tomography
+from codedlight.fpm.solvers.tomography import Tomography, lowest
 
 BLOCK_PERIODS, FEWEST_BLOCKS = 5.0, 3
 """A block's side, in units of λ / NA, and the fewest along each side of a tile."""
@@ -24,23 +25,34 @@ STIFFNESS = 1e-3
 """How firmly each term stays at zero against all the blocks, times its degree to the fourth."""
 
 
-def block_heights(tomography: Tomography) -> tuple[Array, Array]:
-    """(y, x): each block's likeliest height in µm, and how much that is worth."""
+class Blocks(NamedTuple):
+    """The blocks (y, x) of a tile."""
+
+    heights_um: Array
+    weights: Array
+    """How plainly each prefers its height."""
+    left_over: float
+    """What they leave unexplained at those heights, over what they leave at the best common one."""
+
+
+def block_heights(tomography: Tomography) -> Blocks:
+    """Each block by itself."""
     grid, depths_um = tomography.grid, tomography.tried_depths_um()
     periods = grid.pupil_radii_px * grid.unpadded_shape / grid.shape
     blocks = np.maximum(periods // BLOCK_PERIODS, FEWEST_BLOCKS).astype(int).tolist()
     inside = grid.unpadded_on(tomography.shape)
     left = torch.stack([tomography.unexplained(depth)[inside] for depth in depths_um])
     costs = adaptive_avg_pool2d(left, blocks).cpu().numpy().astype(float) + 1e-20
-    best = costs[1:-1].argmin(axis=0)[None] + 1
-    before, least, after = (np.take_along_axis(costs, best + n, 0)[0] for n in (-1, 0, 1))
-    shift = (before - after) / (2 * (before + after - 2 * least).clip(min=1e-20))
-    heights_um = np.interp(best[0] + shift.clip(-1, 1), range(len(depths_um)), depths_um)
-    return heights_um, np.log(np.median(costs, axis=0) / least).clip(min=0) ** 2
+    least = costs.min(axis=0)
+    weights = np.log(np.median(costs, axis=0) / least) ** 2
+    return Blocks(
+        lowest(depths_um, costs), weights, float(least.sum() / costs.sum(axis=(1, 2)).min())
+    )
 
 
-def surface_through(heights_um: Array, weights: Array, depth_of_field_um: float) -> Array:
-    """The mean height and then the terms of a relief, from ``block_heights``."""
+def surface_through(blocks: Blocks, depth_of_field_um: float) -> Array:
+    """The mean height, and then the terms of a relief."""
+    heights_um, weights, _ = blocks
     maps = term_maps(*((2 * np.arange(n) + 1) / n - 1 for n in heights_um.shape))
     design = np.c_[np.ones(heights_um.size), maps.reshape(len(maps), -1).T]
     heights_um, weights = heights_um.ravel(), weights.ravel() + 1e-12
@@ -59,6 +71,6 @@ def with_surface(tile: Tile) -> Tile:
     tomography, grid, terms = Tomography(tile, tile.initial), tile.grid, tile.initial.pupil_terms
     if not tomography.informative:
         return replace(tile, initial=replace(tile.initial, relief=np.zeros(len(ORDERS))))
-    found = surface_through(*block_heights(tomography), grid.setup.optics.depth_of_field_um)
+    found = surface_through(block_heights(tomography), grid.setup.optics.depth_of_field_um)
     initial = replace(tile.initial, pupil_terms=np.r_[found[0], terms[1:]], relief=found[1:])
     return replace(tile, initial=initial)

@@ -15,7 +15,7 @@ They solve each slice by itself. Here all are solved together, at each frequency
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import ceil, pi
 
 import numpy as np
@@ -41,6 +41,31 @@ SIGNAL_TO_ERROR = 30.0
 """The specimen's power over that of what first order leaves out."""
 STEPS_A_DEPTH = 3
 """Depths are tried at so many steps to the depth of field."""
+
+
+def without_slice(data: Tensor, transfer: Tensor, known: list[Tensor]) -> Tensor:
+    """(..., frames, frequencies), less what one more slice explains. It is added to the ``known``.
+
+    ``transfer`` is (2, ..., frames, frequencies).
+    """
+
+    def without(values: Tensor, unit: Tensor) -> Tensor:
+        return values - unit * (unit.conj() * values).sum(dim=-2, keepdim=True)
+
+    for column in transfer:
+        column = reduce(without, known, column)
+        power = torch.linalg.vecdot(column, column, dim=-2).real.unsqueeze(-2)
+        known.append(column * (power + 1 / SIGNAL_TO_ERROR).rsqrt())
+        data = without(data, known[-1])
+    return data
+
+
+def lowest(depths_um: Array, costs: Array) -> Array:
+    """Where costs (depths, ...) are least, by a parabola through the lowest three."""
+    best = costs[1:-1].argmin(axis=0)[None] + 1
+    before, least, after = (np.take_along_axis(costs, best + n, 0)[0] for n in (-1, 0, 1))
+    shift = (before - after) / np.maximum(2 * (before + after - 2 * least), 1e-20)
+    return np.asarray(np.interp(best[0] + np.clip(shift, -1, 1), range(len(costs)), depths_um))
 
 
 class Tomography:
@@ -107,7 +132,7 @@ class Tomography:
         lag, aberration, passed = (
             each[..., picks] for each in (self._lag, self._aberration, self._passed)
         )
-        phase = self.grid.tensor(np.array(depths_um))[:, None, None, None] * lag + aberration
+        phase = self.grid.tensor(np.array(depths_um, float))[:, None, None, None] * lag + aberration
         real, imaginary = (self._shares @ (part * passed) for part in (phase.cos(), phase.sin()))
         absorbing = torch.complex(real[:, 0] + real[:, 1], imaginary[:, 0] - imaginary[:, 1])
         delaying = torch.complex(-imaginary[:, 0] - imaginary[:, 1], real[:, 0] - real[:, 1])
@@ -133,23 +158,16 @@ class Tomography:
 
     def unexplained(self, depth_um: float) -> Tensor:
         """(y, x): the power of the frames' detail that the best slice at this depth leaves over."""
-        (picks, data), basis = self._telling, list[Tensor]()
-        for column in self.transfer([depth_um], picks)[0]:
-            for unit in basis:
-                column = column - unit * torch.linalg.vecdot(unit, column, dim=0)
-            power = torch.linalg.vecdot(column, column, dim=0).real
-            basis.append(column * (power + 1 / SIGNAL_TO_ERROR).rsqrt())
-            data = data - basis[-1] * torch.linalg.vecdot(basis[-1], data, dim=0)
-        left = torch.zeros_like(self.spectra)
-        left[:, picks] = data
+        picks, left = self.telling, torch.zeros_like(self.spectra)
+        detail = self.spectra[:, picks] * self.frequencies[picks]
+        left[:, picks] = without_slice(detail, self.transfer([depth_um], picks)[0], [])
         images: Tensor = torch.fft.irfft2(left.view(len(left), self.shape[0], -1), self.shape)
         return images.square_().sum(dim=0)
 
     @cached_property
-    def _telling(self) -> tuple[Tensor, Tensor]:
-        """The frequencies that tell depths, and y there, raised so that fine detail counts too."""
-        picks = ((self.frequencies > TELLING[0]) & (self.frequencies < TELLING[1])).nonzero()[:, 0]
-        return picks, self.spectra[:, picks] * self.frequencies[picks]
+    def telling(self) -> Tensor:
+        """The frequencies in which depths are looked for."""
+        return torch.where((self.frequencies > TELLING[0]) & (self.frequencies < TELLING[1]))[0]
 
     def tried_depths_um(self) -> Array:
         """Those at which a specimen is looked for, about the stated focus."""
