@@ -12,7 +12,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.schema import Axes
 
-LATER_KEYS = ("emission_nm", "labels", "bin_ns", "period_ns")
+LATER_KEYS = ("emission_nm", "labels", "bin_ns", "period_ns", "depths_um")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Layout:
     """A name for each channel that is no wavelength, such as a dye's."""
     bin_ns: float | None = None
     period_ns: float | None = None
+    depths_um: tuple[float, ...] = ()
+    """The position of each plane of z. With ``z_step_um`` they are evenly spaced."""
 
     def __post_init__(self) -> None:
         if len(set(self.axes) & set("tzcph")) != len(self.shape) - 2 or len(self.shape) < 2:
