@@ -1,8 +1,9 @@
 """Loading and saving setups, captures and results."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from codedlight.api import MICROSCOPES, microscope_of
 from codedlight.core.capture import SETUP_NAME, Capture
@@ -17,14 +18,19 @@ from codedlight.io.outputs.ownership import Kind
 from codedlight.io.outputs.staging import staged_folder
 from codedlight.io.result import Result
 
+CaptureLike: TypeAlias = Capture[Any] | PathLike | Sequence[Capture[Any] | PathLike]
+"""A capture or its path, or a list of those with one for each colour."""
 
-def load(path: PathLike) -> Capture[Any]:
+
+def load(path: PathLike | Sequence[Capture[Any] | PathLike]) -> Capture[Any]:
     """Open a capture.
 
     Parameters
     ----------
-    path : path-like
+    path : path-like or list
         A folder, its ``setup.toml``, or a file that describes its own instrument, such as PtyLab's.
+        A list of FPM captures, each in one colour, is joined into one with all the colours, from
+        the longest wavelength to the shortest.
 
     Returns
     -------
@@ -32,8 +38,18 @@ def load(path: PathLike) -> Capture[Any]:
         Its data hold the values as saved, and stay on disk until they are sliced. A setup that
         names no data loads too, and only using its data is an error.
     """
+    if not isinstance(path, str | os.PathLike):
+        return _joined([as_capture(one) for one in path])
     description = _describe(path)
     return _files_of(description).load(description)
+
+
+def _joined(captures: list[Capture[Any]]) -> Capture[Any]:
+    if len({capture.setup.kind for capture in captures}) != 1:
+        raise InputError("a list holds one microscope's captures. Give one for each colour.")
+    first = captures[0]
+    with blaming(first.source):
+        return first.setup.microscope.join_colours(captures) if len(captures) > 1 else first
 
 
 def load_setup(path: PathLike) -> Setup:
@@ -134,7 +150,7 @@ def as_setup(setup: Setup | PathLike) -> Stated:
     return Stated(loaded, description.source, description.files())
 
 
-def as_capture(capture: Capture[Any] | PathLike) -> Capture[Any]:
+def as_capture(capture: CaptureLike) -> Capture[Any]:
     """A verb's capture, which may be given by its path."""
     return capture if isinstance(capture, Capture) else load(capture)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from codedlight.api.files import as_capture, as_setup
+from codedlight.api.files import CaptureLike, as_capture, as_setup
 from codedlight.core.capture import Capture
 from codedlight.core.errors import InputError, blaming
 from codedlight.core.microscope import Calibration, Microscope, Operator
@@ -20,7 +20,7 @@ from codedlight.run.reconstruction import Finish, Reconstructor
 
 
 def reconstruct(
-    capture: Capture[Any] | PathLike,
+    capture: CaptureLike,
     *,
     method: str | None = None,
     model: "ModelLike | None" = None,
@@ -48,8 +48,8 @@ def reconstruct(
 
     Parameters
     ----------
-    capture : Capture or path-like
-        A capture, or what ``load`` takes.
+    capture : Capture or path-like or list
+        A capture, or what ``load`` takes, such as a list with an FPM capture for each colour.
     method : str, optional
         Single-pixel: ``"auto"`` (the default), ``"tv"``, ``"linear"`` or ``"back-projection"``.
         FPM: ``"ptychography"`` (the default), ``"dpc"``, ``"bright-field"`` or ``"dark-field"``.
@@ -164,7 +164,7 @@ stitch, rgb, intervals, device, scheduler
 
 
 def calibrate(
-    capture: Capture[Any] | PathLike,
+    capture: CaptureLike,
     *,
     count: int | None = None,
     device: str = "cpu",

@@ -249,6 +249,10 @@ class Microscope(Protocol[SetupT]):
         """The data that ``setup``'s patterns would give, added up from another capture's."""
         raise self._lacks("way to sum a capture into other patterns", "Give images.")
 
+    def join_colours(self, captures: Sequence[Capture[SetupT]]) -> Capture[SetupT]:
+        """One capture from several of the same specimen, each in a colour of its own."""
+        raise self._lacks("colours to join", "Give one capture.")
+
     def design(self, setup: SetupT, settings: DesignSettings, progress: Progress) -> SetupT:
         """``setup`` with new patterns."""
         raise self._lacks("patterns to design", "Give another microscope's setup.")

@@ -153,3 +153,8 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.simulation import summed
 
         return summed(setup, capture)
+
+    def join_colours(self, captures: Sequence[Capture[FpmSetup]]) -> Capture[FpmSetup]:
+        from codedlight.fpm.files.joining import join_colours
+
+        return join_colours(captures)

@@ -40,6 +40,11 @@ def read_dark_or_flat(key: str, paths: list[Path], setup: FpmSetup, frame_count:
                 "Record every colour with the same camera region.",
                 path,
             )
+    return by_colour(stacks, frame_count)
+
+
+def by_colour(stacks: list[Array], frame_count: int) -> Array:
+    """Each colour's images (count, y, x) as one array. Stacks of unequal length are averaged."""
     if len({len(stack) for stack in stacks}) > 1:
         stacks = [one if len(one) == frame_count else one.mean(0, keepdims=True) for one in stacks]
     return np.stack(np.broadcast_arrays(*stacks))

@@ -1,0 +1,1 @@
+"""Three colours as one white-balanced picture of the transmitted light."""
