@@ -1,5 +1,6 @@
 """What ``codedlight reconstruct`` does with one capture or with thousands."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from codedlight.api.files import input_files, load
+from codedlight.api.files import input_files, load, load_setup
 from codedlight.api.reconstruction import reconstruct_and_report, with_calibration
 from codedlight.cli.terminal import EXIT_BAD_FIT, EXIT_MISTAKE, complain, progress_bars, tell
 from codedlight.core.capture import SETUP_NAME, Capture
@@ -102,14 +103,16 @@ def reconstruct_all(
     overwrite: bool,
 ) -> int:
     """Write each capture's outputs, and return the exit code."""
+    as_one = settings.rgb and _are_colours(captures, out)
+    named = [_common_name(captures)] if as_one else captures
     jobs = [
         Job(capture, result, report, settings, calibration, overwrite)
-        for capture, result in zip(captures, _results(captures, out), strict=True)
+        for capture, result in zip(named, _results(named, out), strict=True)
     ]
     model = Path(str(settings.model or ""))
     shared = [*input_files(calibration), *[model] * model.is_file()]
     if len(jobs) == 1:
-        capture = load(captures[0])
+        capture = load(captures if as_one else captures[0])
         jobs[0].check(Inputs([*shared, *capture.files]))
         return EXIT_BAD_FIT if jobs[0].run(capture).doubts else 0
     if report is not None:
@@ -124,6 +127,24 @@ def reconstruct_all(
     check_folder(out)
     with journal_of(out, (job.result for job in jobs)) as journal:
         return _run_batch(_remaining(jobs, shared, journal), jobs, journal)
+
+
+def _are_colours(captures: list[Path], out: Path) -> bool:
+    """Whether captures that are to be RGB are the colours of one image, and not a batch."""
+    if len(captures) > 1 and out.suffix.lower() in SUFFIXES:
+        return True
+    return len(captures) == 3 and load_setup(captures[0]).channels == 1
+
+
+def _common_name(captures: list[Path]) -> Path:
+    """What stands for colours in an output's name: smear, for smear_red and smear_blue."""
+    first, *others = (re.split(r"[\W_]+", _place(path).name) for path in captures)
+    shared = [word for word in first if word and all(word in other for other in others)]
+    return Path("_".join(shared) or "colour")
+
+
+def _place(capture: Path) -> Path:
+    return capture.resolve().parent if capture.name == SETUP_NAME else capture.resolve()
 
 
 def _remaining(
@@ -183,13 +204,15 @@ def _results(captures: list[Path], out: Path) -> list[Path]:
     """A file for each capture. In a folder, each is named after its capture."""
     if out.suffix.lower() in SUFFIXES:
         if len(captures) > 1:
-            raise InputError("several captures need a folder. Give one as the output.", out)
+            raise InputError(
+                "several captures need a folder. Give one as the output, or add --rgb if they are "
+                "the colours of one image.",
+                out,
+            )
         return [out]
     if len(captures) == 1 and out.suffix and not out.is_dir():
         raise InputError("a result's name ends in .ome.tif or .ome.zarr. Choose one.", out)
-    places = [
-        path.resolve().parent if path.name == SETUP_NAME else path.resolve() for path in captures
-    ]
+    places = list(map(_place, captures))
     names = [place.name if place.is_dir() else place.stem for place in places]
     uses = Counter(name.casefold() for name in names)
     names = [

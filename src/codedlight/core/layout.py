@@ -12,7 +12,18 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.schema import Axes
 
-LATER_KEYS = ("emission_nm", "labels", "bin_ns", "period_ns", "depths_um")
+LATER_KEYS = ("emission_nm", "labels", "bin_ns", "period_ns", "depths_um", "is_rgb")
+RGB_NAMES = ("red", "green", "blue")
+HUES = {
+    480: (0, 0, 255),
+    495: (0, 255, 255),
+    510: (0, 255, 0),
+    550: (0, 255, 0),
+    580: (255, 255, 0),
+    610: (255, 0, 0),
+}
+"""For wavelengths in nm. The usual red, green and blue LEDs are pure, so they add up to white."""
+WHITE = (255, 255, 255)
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Layout:
     period_ns: float | None = None
     depths_um: tuple[float, ...] = ()
     """The position of each plane of z. With ``z_step_um`` they are evenly spaced."""
+    is_rgb: bool = False
+    """Whether the image is 8-bit, with red, green and blue along c, its last leading axis."""
 
     def __post_init__(self) -> None:
         if len(set(self.axes) & set("tzcph")) != len(self.shape) - 2 or len(self.shape) < 2:
@@ -80,6 +93,8 @@ class Layout:
     @property
     def channel_names(self) -> list[str]:
         """The name of each stored channel."""
+        if self.is_rgb:
+            return list(RGB_NAMES)
         count = self.length("c")
         spectrum = [f"{nm:g} nm" for nm in self.emission_nm]
         colours = (
@@ -92,6 +107,30 @@ class Layout:
             return list(colours) if "c" in self.axes or self.labels else ["intensity"]
         parts = ("amplitude", "phase")
         return [f"{part} {name}" if count > 1 else part for name in colours for part in parts]
+
+    @property
+    def channel_colours(self) -> list[tuple[int, ...]]:
+        """The 8-bit colour to show each stored channel in. A phase or a lone channel is white."""
+        if self.is_rgb:
+            return [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
+        if len(self.wavelengths_nm) < 2:
+            return [WHITE] * len(self.channel_names)
+        bands = np.transpose(list(HUES.values()))
+        hues = [
+            tuple(round(np.interp(nm, list(HUES), band)) for band in bands)
+            for nm in self.wavelengths_nm
+        ]
+        return [part for hue in hues for part in (hue, WHITE)[: 1 + self.is_complex]]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The image's."""
+        return np.dtype(np.complex64) if self.is_complex else self.stored_dtype
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """That of the stored planes."""
+        return np.dtype("u1" if self.is_rgb else "<f4")
 
     @property
     def stored_axes(self) -> str:
@@ -109,7 +148,7 @@ class Layout:
 
     @property
     def size_bytes(self) -> int:
-        return 4 * math.prod(self.stored_shape)
+        return self.stored_dtype.itemsize * math.prod(self.stored_shape)
 
     def plane_numbers(self) -> Array:
         """Where each image plane is stored: (..., parts), with two parts if complex."""

@@ -61,11 +61,27 @@ class Fpm(Microscope[FpmSetup]):
         return demo()
 
     def layout(self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
+        from codedlight.fpm.rgb.engine import rgb_layout
+
+        solved = self._complex_layout(setup, settings, data_shape)
+        return rgb_layout(setup, settings, solved) if settings.rgb else solved
+
+    def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
+        from codedlight.fpm.rgb.engine import RgbEngine
+
+        inner = self._complex_engine(setup, settings, calibrated)
+        return RgbEngine(setup, settings, inner, self._complex_layout) if settings.rgb else inner
+
+    def _complex_layout(
+        self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]
+    ) -> Layout:
         from codedlight.fpm.reconstruction import layout
 
         return layout(setup, settings, data_shape)
 
-    def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
+    def _complex_engine(
+        self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None
+    ) -> Engine:
         from codedlight.fpm import dpc
         from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
@@ -92,7 +108,9 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm import dpc
         from codedlight.fpm.diagnostics.report import sections
         from codedlight.fpm.dpc import report
+        from codedlight.fpm.rgb.result import named_as_solved
 
+        result = named_as_solved(result, capture.setup)
         if dpc.is_chosen(capture.setup, settings):
             return report.sections(capture, result, settings, progress)
         return sections(capture, result, settings, progress)
@@ -129,8 +147,9 @@ class Fpm(Microscope[FpmSetup]):
 
     def result(self, plain: Result) -> Result:
         from codedlight.fpm.result import FpmResult
+        from codedlight.fpm.rgb.result import RgbResult
 
-        return FpmResult(**vars(plain))
+        return (RgbResult if plain.layout.is_rgb else FpmResult)(**vars(plain))
 
     def screen(self, setup: FpmSetup, data: Sliceable) -> Remarks:
         from codedlight.fpm.diagnostics.mosaic import mosaic_remarks

@@ -67,7 +67,7 @@ class FpmResult(Result):
         return y * zoom, x * zoom
 
     @property
-    def depth_of_field_um(self) -> float:
+    def depth_of_field_um(self) -> float | None:
         return self._optics.depth_of_field_um
 
     @property

@@ -12,19 +12,21 @@ from PIL.PngImagePlugin import PngInfo
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.core.errors import InputError
 from codedlight.core.pictures import span, to_bytes
-from codedlight.core.series import spread_indices
+from codedlight.core.series import pieces, spread_indices
 from codedlight.io import colouring
 from codedlight.io.outputs.ownership import Kind
 from codedlight.io.result import Result, open_result
 
 LARGEST_PX, SMALLEST_PX = 1200, 384
 """A larger image is averaged down, and a smaller one is enlarged, to suit a screen."""
+BLOCK_SHAPE = (1024, 2048)
+"""About so much of an image is read at once."""
 MOST_FRAMES = 64
 """Of a single-pixel series, this many frames are shown side by side."""
 MOST_PHASES = 4
 """Of an FPM series."""
 MOST_COLOURED = 9
-"""Fewer of a series with a spectrum or arrival times, as each is many images."""
+"""Fewer of a series with a spectrum or arrival times, as each is many images, or in RGB."""
 RULE = 128
 """The grey of the lines between frames."""
 CAPTION_PX, GAP_PX = 22, 6
@@ -58,15 +60,20 @@ def _sized(panel: Array, side_px: int | None) -> Image.Image:
 
 
 def _thinned(image: Sliceable, index: tuple[int, ...]) -> Array:
-    """One plane, averaged down to the preview's size a band at a time."""
+    """One plane, or one's colours, averaged down to the preview's size a block at a time."""
     height, width = image.shape[-2:]
     step = min(-(-max(height, width) // LARGEST_PX), height, width)
-    parts = []
-    for top in range(0, height - step + 1, 64 * step):
-        band = np.asarray(image[(*index, slice(top, top + 64 * step))])
-        band = band[: len(band) // step * step, : width // step * step]
-        parts.append(band.reshape(-1, step, width // step, step).sum(axis=1).sum(axis=2) / step**2)
-    return np.concatenate(parts)
+
+    def averaged(rows: slice, columns: slice) -> Array:
+        block = np.asarray(image[(*index, ..., rows, columns)])
+        squares = block.reshape(*block.shape[:-2], -1, step, block.shape[-1] // step, step)
+        return np.asarray(squares.sum(axis=-3).sum(axis=-1) / step**2)
+
+    down, across = (
+        [slice(p.start * step, p.stop * step) for p in pieces(0, side // step, -(-most // step))]
+        for side, most in zip((height, width), BLOCK_SHAPE, strict=True)
+    )
+    return np.block([[averaged(rows, columns) for columns in across] for rows in down])
 
 
 def _across(count: int) -> int:
@@ -128,8 +135,20 @@ def _of_channels(result: Result) -> dict[str, Array]:
     return found | {caption: _ruled(panel, len(shown)) for caption, panel in frames.items()}
 
 
+def _in_colour(result: Result) -> dict[str, Array]:
+    """An RGB result's images as they are, with no change of contrast."""
+    series = result.layout.series_shape
+    shown, total = spread_indices(series, MOST_COLOURED), math.prod(series)
+    pictures = [np.moveaxis(_thinned(result.image, index), 0, -1) for index in shown]
+    every = -(-_across(len(shown)) * max(pictures[0].shape) // LARGEST_PX)
+    grid = _tiled([np.rint(picture[::every, ::every]).astype(np.uint8) for picture in pictures])
+    return {"colour" + f", {len(shown)} of {total} images" * (total > 1): _ruled(grid, len(shown))}
+
+
 def panels(result: Result) -> dict[str, Array]:
     """A single-pixel result's frames, or an FPM result's first image and its phase through time."""
+    if result.layout.is_rgb:
+        return _in_colour(result)
     layout, found = result.layout, _plain_panels(result)
     total = math.prod(layout.series_shape)
     if layout.emission_nm or "h" in result.axes or (layout.is_complex and total == 1):

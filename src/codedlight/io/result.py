@@ -60,7 +60,7 @@ class InMemory:
     def __init__(self, layout: Layout) -> None:
         remedy = "Give out=, so that it streams to a file, or a smaller region."
         refuse_memory(layout.size_bytes, f"a result shaped {layout.shape}", remedy)
-        self.image = np.empty(layout.shape, np.complex64 if layout.is_complex else np.float32)
+        self.image = np.empty(layout.shape, layout.dtype)
         self.phase: Array | None = None
 
     def write(
@@ -86,9 +86,9 @@ class Result:
     Attributes
     ----------
     image : array
-        ``(..., y, x)``: float32 from a single-pixel microscope, complex64 from FPM. It is a NumPy
-        array, unless it was streamed to a file or opened from one. Then it stays on disk until it
-        is sliced, or passed to ``numpy.asarray``.
+        ``(..., y, x)``: float32 from a single-pixel microscope, complex64 from FPM, and uint8
+        ``(..., 3, y, x)`` with ``rgb``. It is a NumPy array, unless it was streamed to a file or
+        opened from one. Then it stays on disk until it is sliced, or passed to ``numpy.asarray``.
     layout : Layout
         The image's shape, axes and spacings.
     provenance : dict
@@ -198,7 +198,7 @@ class Result:
 
     @property
     def amplitude(self) -> Array:
-        """The magnitude of an FPM image."""
+        """The magnitude of an FPM image. Of an RGB one, the root of the share transmitted."""
         return np.asarray(abs(np.asarray(self.image)))
 
     @property

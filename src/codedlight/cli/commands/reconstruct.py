@@ -65,7 +65,11 @@ def command(
         bool, typer.Option("--stitch", help="FPM: join the stage's fields into one mosaic.")
     ] = False,
     rgb: Annotated[
-        bool, typer.Option("--rgb", help="FPM: a white-balanced picture from three colours.")
+        bool,
+        typer.Option(
+            "--rgb",
+            help="FPM: a white-balanced picture from three colours, in one capture or in three.",
+        ),
     ] = False,
     intervals: Annotated[
         bool, typer.Option("--intervals", help="With a model: write each pixel's 90% interval.")

@@ -144,9 +144,9 @@ def gather(
     shown = examined.shown(examined.tile, engine.zoom)
     plain = replace(solver, learned=())
 
-    def solved(method: Method) -> PolarImage:
-        """The tile with no model, focused and unwrapped as the result is."""
-        fit = examined.fit(replace(plain, method=method))
+    def solved(method: Method, by: TileSolver = plain) -> PolarImage:
+        """The tile, by default with no model, focused and unwrapped as the result is."""
+        fit = examined.fit(replace(by, method=method))
         image = render(fit.tile, fit.estimate, engine.zoom)
         slow = render_slow_phase(fit.tile, fit.estimate, engine.zoom)
         steps = engine.postprocessing(examined.channel)
@@ -173,6 +173,8 @@ def gather(
     key = (*plane, *examined.shown(examined.region, engine.zoom))
     field, stored = np.asarray(result.image[key]), result.stored_phase
     image = PolarImage(abs(field), np.angle(field) if stored is None else np.asarray(stored[key]))
+    if result.layout.is_rgb:  # It has kept no phase.
+        image = solved(engine.method, solver)
     stated = capture.setup.first(settings.count).channel(examined.channel)
     used = setup.channel(examined.channel)
     return Evidence(

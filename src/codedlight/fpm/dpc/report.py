@@ -49,6 +49,8 @@ def sections(
     key = (*plane, *window.scaled(engine.zoom).inside(region.scaled(engine.zoom)))
     image, stored = np.asarray(result.image[key]), result.stored_phase
     phase = np.angle(image) if stored is None else np.asarray(stored[key])
+    if result.layout.is_rgb and solution is not None:  # It has kept no phase.
+        image, phase = (a[window.inside(field)] for a in (solution.amplitude, solution.phase))
     row = [
         picture("Amplitude", abs(image), bar),
         picture("Phase", phase, bar, None, "cividis", "rad"),
@@ -66,7 +68,7 @@ def sections(
         "The verdict covers the whole result. The rest examines the middle "
         f"{window.width} × {window.height} camera pixels of one image."
     )
-    line, pixel_um = busiest_line(image), setup.optics.pixel_um / engine.zoom
+    line, pixel_um = busiest_line(image), setup.optics.pixel_um * window.width / image.shape[1]
     profiles = [
         profile("Amplitude", line, {"result": abs(image)}, pixel_um, "Amplitude", None),
         profile("Phase", line, {"result": phase}, pixel_um, "Phase (rad)", None),

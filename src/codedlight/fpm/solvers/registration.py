@@ -20,27 +20,37 @@ LEAST_CORRELATION = 0.2
 """Colour channels that correlate less than this, such as blank ones, are not registered."""
 
 
+def outlines(image: Array) -> Array:
+    """|∇o|, tapered to the image's edges. Stains differ by colour, but their outlines do not."""
+    from scipy.ndimage import gaussian_gradient_magnitude
+
+    parts = (image.real, image.imag) if np.iscomplexobj(image) else (image,)
+    return tapered(np.sqrt(sum(gaussian_gradient_magnitude(part, 1) ** 2 for part in parts)))
+
+
+def shift_onto(reference: Array, moving: Array) -> Array | None:
+    """The shift (y, x) that lays one image's ``outlines`` on another's. None if they are unlike."""
+    from scipy.ndimage import shift
+    from skimage.registration import phase_cross_correlation
+
+    if not (reference.any() and moving.any()):
+        return None
+    found = phase_cross_correlation(reference, moving, upsample_factor=20, normalization=None)[0]
+    correlation = np.corrcoef(reference.ravel(), shift(moving, found, order=1).ravel())[0, 1]
+    return np.asarray(found) if correlation > LEAST_CORRELATION else None
+
+
 def registration_px(colours: Sequence[tuple[TileGrid, Estimate]]) -> Array:
     """(channels, yx): the shift in camera pixels that lays each colour on the middle one."""
     shifts = np.zeros((len(colours), 2))
     if len(colours) < 2:
         return shifts
-    from scipy.ndimage import gaussian_gradient_magnitude, shift
-    from skimage.registration import phase_cross_correlation
-
     height, width = colours[0][0].window.shape
-    edges = []
-    for grid, estimate in colours:  # Stains differ by colour, but their outlines do not.
-        field = sampled(grid, estimate.spectrum, (2 * height, 2 * width)).cpu().numpy()
-        outline = np.hypot(*(gaussian_gradient_magnitude(p, 1) for p in (field.real, field.imag)))
-        edges.append(tapered(outline))
-    reference = edges[len(colours) // 2]
+    edges = [
+        outlines(sampled(grid, estimate.spectrum, (2 * height, 2 * width)).cpu().numpy())
+        for grid, estimate in colours
+    ]
     for channel, moving in enumerate(edges):
-        if reference.any() and moving.any():
-            found = phase_cross_correlation(
-                reference, moving, upsample_factor=20, normalization=None
-            )[0]
-            moved = shift(moving, found, order=1)
-            correlation = np.corrcoef(reference.ravel(), moved.ravel())[0, 1]
-            shifts[channel] = found / 2 * (correlation > LEAST_CORRELATION)
+        if (found := shift_onto(edges[len(colours) // 2], moving)) is not None:
+            shifts[channel] = found / 2
     return shifts

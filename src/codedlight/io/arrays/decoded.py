@@ -42,14 +42,24 @@ COPIED_COLUMNS = 32
 """Transposing so many columns at a time stays in the processor's cache: up to 5 times as fast."""
 
 
-class _TemporaryFile:
+class TemporaryArray:
     """Room for an uncompressed array, which any thread may use. The system removes it."""
 
-    def __init__(self, size_bytes: int) -> None:
+    def __init__(
+        self,
+        size_bytes: int,
+        content: str = "the decoded data",
+        remedy: str = "save them as an uncompressed TIFF",
+        folder: Path | None = None,
+    ) -> None:
         self._size_bytes, self._lock = size_bytes, Lock()
-        if size_bytes > MEMORY_BYTES and size_bytes > shutil.disk_usage(tempfile.gettempdir()).free:
+        self._content, self._folder = content, str(folder or tempfile.gettempdir())
+        self._remedy = (
+            "point the TMPDIR variable at a larger disk, " * (not folder) + f"or {remedy}"
+        )
+        if size_bytes > MEMORY_BYTES and size_bytes > shutil.disk_usage(self._folder).free:
             raise self._no_room()
-        self._file: Any = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
+        self._file: Any = tempfile.SpooledTemporaryFile(MEMORY_BYTES, dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._file.truncate(size_bytes)
         self._file.seek(size_bytes - 1)
@@ -57,10 +67,9 @@ class _TemporaryFile:
 
     def _no_room(self) -> InputError:
         return InputError(
-            f"the decoded data take {self._size_bytes:,} bytes, which do not fit here. Free some "
-            "space, point the TMPDIR variable at a larger disk, or save them as an uncompressed "
-            "TIFF.",
-            tempfile.gettempdir(),
+            f"{self._content} take {self._size_bytes:,} bytes, which do not fit here. Free some "
+            f"space, {self._remedy}.",
+            self._folder,
         )
 
     def write(self, shape: tuple[int, ...], box: Box, values: Array) -> None:
@@ -94,7 +103,7 @@ class _Cached(LazyArray):
         self._threads = min(max(DECODING_BYTES // (column_bytes * columns), 1), os.cpu_count() or 1)
         size = math.prod(self.shape[-3:]) * self.dtype.itemsize
         # For each index of the leading axes: a file, and the blocks that it holds so far.
-        self._cache_at = lru_cache(CACHED_STACKS)(lambda _: (_TemporaryFile(size), set[Any]()))
+        self._cache_at = lru_cache(CACHED_STACKS)(lambda _: (TemporaryArray(size), set[Any]()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cached, (self._source,)
@@ -116,7 +125,7 @@ class _Cached(LazyArray):
         return values
 
     def _decode(
-        self, file: _TemporaryFile, leading: tuple[int, ...], block: tuple[int, ...]
+        self, file: TemporaryArray, leading: tuple[int, ...], block: tuple[int, ...]
     ) -> tuple[int, ...]:
         box = tuple(
             slice(at * step, min((at + 1) * step, length))
@@ -148,14 +157,14 @@ class Streamed(LazyArray):
     ) -> None:
         super().__init__(shape, dtype, chunk_shape=row_chunks(shape))
         self._path, self._stream, self._stored_dtype = path, stream, np.dtype(dtype)
-        self._file: _TemporaryFile | None = None
+        self._file: TemporaryArray | None = None
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Streamed, (self._path, self._stream, self.shape, self._stored_dtype)
 
-    def _unpack(self) -> _TemporaryFile:
-        file, at = _TemporaryFile(self.nbytes), 0
+    def _unpack(self) -> TemporaryArray:
+        file, at = TemporaryArray(self.nbytes), 0
         with reading(self._path):
             for part in self._stream():
                 values = np.frombuffer(part, np.uint8)[: self.nbytes - at]

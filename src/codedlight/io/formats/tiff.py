@@ -55,7 +55,7 @@ class _Pages(LazyArray):
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen_pages, (self.path,)
+        return open_pages, (self.path,)
 
     def read(self, box: Box) -> Array:
         pages, samples, rows, columns = box
@@ -85,7 +85,8 @@ class _Pages(LazyArray):
         out[plane : plane + len(part), y : y + part.shape[1], x : x + part.shape[2]] = part
 
 
-def _reopen_pages(path: Path) -> _Pages:
+def open_pages(path: Path) -> LazyArray:
+    """A TIFF's images at full resolution, as (pages, samples, y, x)."""
     with limits.reading(path), tifffile.TiffFile(path) as tiff:
         return _pages(path, _data_series(tiff))
 

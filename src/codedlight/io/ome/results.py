@@ -1,7 +1,7 @@
 """Results as OME-TIFF or OME-Zarr: written block by block, and read back lazily.
 
-Blocks go, in any order, to their place in an uncompressed file. For OME-TIFF that file is the
-result. For OME-Zarr it is turned into a pyramid at the end. Either appears only when finished.
+Blocks go, in any order, to their place in an uncompressed file. For a plain OME-TIFF that file is
+the result. For a pyramid or RGB it is converted at the end. Either appears only when finished.
 """
 
 import json
@@ -23,12 +23,12 @@ from codedlight.io.arrays.lazy import LazyArray
 from codedlight.io.arrays.raw import Raw, write_raw
 from codedlight.io.arrays.views import Sliced, Transposed, polar
 from codedlight.io.formats.kinds import TIFF_SUFFIXES
-from codedlight.io.ome import tiff_format, zarr_format
+from codedlight.io.ome import tiff_format, tiff_pages, zarr_format
 from codedlight.io.outputs.ownership import InputsLike, Kind
 from codedlight.io.outputs.staging import staged_file
 
-FORMAT = 1
-"""The newest result format that this release reads, and the one that it writes."""
+FORMAT = 2
+"""The newest result format that this release reads. It adds TIFF pyramids, RGB and depths."""
 
 SUFFIXES = (*TIFF_SUFFIXES, ".zarr")
 BLOCK_PIXELS = 2**22
@@ -75,12 +75,14 @@ class Writer:
             )
         if np.iscomplexobj(block) and not self.layout.is_complex:
             raise ValueError("a complex block does not fit in a real image")
+        if self.layout.is_rgb and block.dtype != np.uint8:
+            raise ValueError(f"a block of {block.dtype} does not fit in an 8-bit image")
         parts = [block]
         if self.layout.is_complex:
             parts = [np.abs(block), np.angle(block) if phase is None else phase]
         window = (slice(top, top + rows), slice(left, left + columns))
         for numbers, part in zip(planes.reshape(-1, len(parts)).T, parts, strict=True):
-            values = np.ascontiguousarray(part, "<f4").reshape(-1, rows, columns)
+            values = np.ascontiguousarray(part, self.layout.stored_dtype).reshape(-1, rows, columns)
             starts = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist()]
             for start, stop in pairwise([*starts, len(numbers)]):
                 box = (slice(int(numbers[start]), int(numbers[stop - 1]) + 1), *window)
@@ -94,19 +96,26 @@ def writing(
 ) -> Iterator[Writer]:
     """A writer of the result at the path that ``staged_result`` gave."""
     zarr = scratch.suffix.lower() == ".zarr"
-    raw = scratch.with_name("planes.raw") if zarr else scratch
-    offset = 0 if zarr else tiff_format.create(raw, layout)
-    with raw.open("wb" if zarr else "r+b") as file:
-        if zarr:
+    in_place = not (zarr or tiff_pages.are_needed(layout))
+    raw = scratch if in_place else scratch.with_name("planes.raw")
+    offset = tiff_format.create(raw, layout) if in_place else 0
+    with raw.open("r+b" if in_place else "wb") as file:
+        if not in_place:
             file.truncate(layout.size_bytes)
         writer = Writer(file, offset, layout, dict(provenance or {}))
         yield writer
-    record = {"format": FORMAT, "layout": layout.record(), "provenance": writer.provenance}
+    # Whatever the releases that know only format 1 can read keeps that number.
+    is_new = layout.is_rgb or layout.depths_um or not (zarr or in_place)
+    version = FORMAT if is_new else 1
+    record = {"format": version, "layout": layout.record(), "provenance": writer.provenance}
     record = json.loads(json.dumps(record, default=_for_json), parse_constant=lambda _: None)
     if zarr:
-        zarr_format.convert(Raw(raw, 0, layout.stored_shape, "<f4"), scratch, layout, record)
-    else:
-        tiff_format.finish(scratch, layout, record)
+        stored = Raw(raw, 0, layout.stored_shape, layout.stored_dtype)
+        zarr_format.convert(stored, scratch, layout, record)
+        return
+    if not in_place:
+        tiff_pages.convert(raw, scratch, layout)
+    tiff_format.finish(scratch, layout, record)
 
 
 def _for_json(value: Any) -> Any:
@@ -170,7 +179,7 @@ def read_result(path: PathLike) -> StoredResult:
     with limits.reading(path):
         layout, provenance = _read_record(path)
         parts = _parts(
-            layout, (zarr_format if path.is_dir() else tiff_format).open_planes(path, layout)
+            layout, (zarr_format if path.is_dir() else tiff_pages).open_planes(path, layout)
         )
     if layout.is_complex:
         return StoredResult(polar(*parts), parts[1], layout, provenance)

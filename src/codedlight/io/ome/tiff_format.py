@@ -1,4 +1,7 @@
-"""The OME-TIFF form of a result: uncompressed float32 planes, with an OME image a position."""
+"""The OME-TIFF form of a result: uncompressed planes, with an OME image a position.
+
+Plain planes are float32 in strips, and are written in place. ``tiff_pages`` writes the other forms.
+"""
 
 import json
 import math
@@ -6,12 +9,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import tifffile
 
 from codedlight import __version__
 from codedlight.core.layout import Layout
-from codedlight.io.arrays.lazy import LazyArray
-from codedlight.io.arrays.raw import Raw
 from codedlight.io.formats.kinds import RESULT_KEY
 
 BIGTIFF_BYTES = 2**32 - 2**27
@@ -24,24 +26,40 @@ STRIP_BYTES = 2**20
 """Viewers read a strip at a time, so a large plane needs many."""
 
 
+def new_file(path: Path, size_bytes: int, pages: int) -> tifffile.TiffWriter:
+    """A TIFF with room for so many pages, which hold so much together."""
+    large = size_bytes * 1.001 + pages * PAGE_HEADER_BYTES > BIGTIFF_BYTES
+    return tifffile.TiffWriter(path, bigtiff=large, byteorder="<", ome=False)
+
+
+def level_tags(layout: Layout, level: int) -> dict[str, Any]:
+    """What tifffile is told of any page, at this level of a pyramid."""
+    per_cm = 1e4 / layout.pixel_um / 2**level if layout.pixel_um else None
+    return {
+        "dtype": layout.stored_dtype,
+        "metadata": None,
+        "software": f"codedlight {__version__}",
+        "resolution": (per_cm, per_cm) if per_cm else None,
+        "resolutionunit": "centimeter" if per_cm else None,
+    }
+
+
+def first_tags(layout: Layout) -> dict[str, Any]:
+    """Those of the pages at full resolution, with a description for ``finish`` to replace."""
+    return level_tags(layout, 0) | {"description": "unfinished"}
+
+
 def create(path: Path, layout: Layout) -> int:
-    """Write a file of empty planes, and return where the first begins."""
+    """Write a file of empty, plain planes, and return where the first begins."""
     *leading, height, width = layout.stored_shape
     count = math.prod(leading)
-    large = layout.size_bytes * 1.001 + count * PAGE_HEADER_BYTES > BIGTIFF_BYTES
-    per_cm = 1e4 / layout.pixel_um if layout.pixel_um else None
-    with tifffile.TiffWriter(path, bigtiff=large, byteorder="<", ome=False) as tiff:
+    with new_file(path, layout.size_bytes, count) as tiff:
         place = tiff.write(
             shape=(count, height, width),
-            dtype="<f4",
             photometric="minisblack",
             rowsperstrip=max(STRIP_BYTES // (4 * width), 1),
-            description="unfinished",
-            metadata=None,
-            software=f"codedlight {__version__}",
-            resolution=(per_cm, per_cm) if per_cm else None,
-            resolutionunit="centimeter" if per_cm else None,
             returnoffset=True,
+            **first_tags(layout),
         )
     assert place is not None
     return place[0]
@@ -59,9 +77,11 @@ def ends_as_written(path: Path) -> bool:
     return path.stat().st_size - (tag.valueoffset + tag.count) in (0, 1)  # It may be padded.
 
 
-def ome_xml(layout: Layout, record: dict[str, Any]) -> str:
-    """The OME-XML of a result."""
-    positions, *shape = layout.stored_shape
+def ome_xml(layout: Layout, record: dict[str, Any], interleaved: bool = True) -> str:
+    """The OME-XML of a result. ``interleaved`` RGB is the three samples of one channel."""
+    positions, *leading, height, width = layout.stored_shape
+    axes = layout.stored_axes[1:].upper()
+    samples: tuple[int, ...] = ()
     sizes = {
         "PhysicalSizeX": layout.pixel_um,
         "PhysicalSizeY": layout.pixel_um,
@@ -70,7 +90,13 @@ def ome_xml(layout: Layout, record: dict[str, Any]) -> str:
     }
     metadata: dict[str, Any] = {key: size for key, size in sizes.items() if size}
     metadata |= {f"{key}Unit": "s" if key == "TimeIncrement" else "µm" for key in metadata}
-    channels: dict[str, Any] = {"Name": layout.channel_names}
+    colours = [int.from_bytes((*rgb, 255), signed=True) for rgb in layout.channel_colours]
+    channels: dict[str, Any] = {"Name": layout.channel_names, "Color": colours}
+    if layout.is_rgb and interleaved:
+        axes, samples, channels = axes[:-1], (leading.pop(),), {}
+    if layout.depths_um and "z" in layout.axes:
+        depths_um = np.take(layout.depths_um, np.indices(leading)[axes.index("Z")].ravel()).tolist()
+        metadata["Plane"] = {"PositionZ": depths_um, "PositionZUnit": ["µm"] * len(depths_um)}
     if layout.emission_nm:
         channels |= {"EmissionWavelength": list(layout.emission_nm)}
         channels |= {"EmissionWavelengthUnit": ["nm"] * len(layout.emission_nm)}
@@ -78,10 +104,10 @@ def ome_xml(layout: Layout, record: dict[str, Any]) -> str:
     for position in range(positions):
         annotation = {} if position else {"Description": json.dumps({RESULT_KEY: record})}
         xml.addimage(
-            "float32",
-            tuple(shape),
-            (math.prod(shape[:-2]), 1, 1, shape[-2], shape[-1], 1),
-            axes=layout.stored_axes[1:].upper() + "YX",
+            layout.stored_dtype,
+            (*leading, height, width, *samples),
+            (math.prod(leading), 1, 1, height, width, math.prod(samples)),
+            axes=axes + "YX" + "S" * len(samples),
             Name=f"position {position}" if "p" in layout.axes else "image",
             Channel=channels,
             **metadata,
@@ -110,9 +136,3 @@ def read_record(path: Path) -> dict[str, Any] | None:
         json.loads(text)[RESULT_KEY] if text and RESULT_KEY in text[:20] else None
     )
     return found
-
-
-def open_planes(path: Path, layout: Layout) -> LazyArray:
-    """The stored planes."""
-    with tifffile.TiffFile(path) as tiff:
-        return Raw(path, tiff.pages.first.dataoffsets[0], layout.stored_shape, "<f4")

@@ -8,7 +8,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -21,6 +21,10 @@ from codedlight.io.arrays.views import Stacked, Transposed, Unflattened, moveaxi
 from codedlight.io.formats import containers
 from codedlight.io.formats.kinds import RESULT_KEY
 from codedlight.io.ome import tiff_format
+from codedlight.io.ome.pyramid import halved, level_shapes
+
+if TYPE_CHECKING:
+    from yaozarrs import v05
 
 CHUNK = 512
 """A chunk's side. The pyramid ends at the first level that fits in one."""
@@ -87,30 +91,23 @@ def _write_description(path: Path, layout: Layout, record: dict[str, Any]) -> No
         lengths = [len(labels) if axis == "c" else layout.length(axis) for axis in axes]
         keys: dict[str, Any] = {"labels": tuple(labels), "emission_nm": (), "bin_ns": None}
         layout = replace(layout, shape=(*lengths, *layout.shape[-2:]), axes=axes, **keys)
-    root = ElementTree.fromstring(tiff_format.ome_xml(layout, record))
+    root = ElementTree.fromstring(tiff_format.ome_xml(layout, record, interleaved=False))
     namespace = root.tag[1:].partition("}")[0]
     for element in root.iter():
         element.tag = element.tag.partition("}")[2]
     root.set("xmlns", namespace)
     for pixels in root.iter("Pixels"):
         pixels.set("DimensionOrder", "XYZCT")
-        pixels[:] = [*pixels.findall("Channel"), ElementTree.Element("MetadataOnly")]
+        no_pixels = ElementTree.Element("MetadataOnly")
+        pixels[:] = [*pixels.findall("Channel"), no_pixels, *pixels.findall("Plane")]
     ElementTree.ElementTree(root).write(path, "utf-8", xml_declaration=True)
-
-
-def _pyramid(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """The shape of each level."""
-    shapes = [shape]
-    while max(shapes[-1][-2:]) > CHUNK:
-        shapes.append((*shape[:-2], *(-(-side // 2) for side in shapes[-1][-2:])))
-    return shapes
 
 
 def _write_image(image: LazyArray, group: Any, layout: Layout) -> None:
     """Fill a Zarr group with the pyramid of one position, each level made from the one before."""
     from zarr.codecs import BloscCodec
 
-    axes, shapes = _dimensions(layout), _pyramid(image.shape)
+    axes, shapes = _dimensions(layout), level_shapes(image.shape, CHUNK)
     # A long series of small frames would otherwise be as many tiny files.
     run = max(CHUNK**2 // (image.shape[-2] * image.shape[-1]), 1) if axes[:1] == "t" else 1
     leading_chunk = [min(run, image.shape[0]), 1, 1][: len(axes)]
@@ -118,7 +115,7 @@ def _write_image(image: LazyArray, group: Any, layout: Layout) -> None:
         group.create_array(
             str(level),
             shape=shape,
-            dtype="float32",
+            dtype=image.dtype,
             chunks=(*leading_chunk, *(min(side, CHUNK) for side in shape[-2:])),
             compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
             dimension_names=[*axes, "y", "x"],
@@ -140,21 +137,9 @@ def _write_image(image: LazyArray, group: Any, layout: Layout) -> None:
                     ranges[channel] = np.fmin(low, block.min()), np.fmax(high, block.max())
                 side = BLOCK if source is image else BLOCK // 2
                 window = (slice(at * side, (at + 1) * side) for at in (y, x))
-                level[(*lead, *window)] = block if source is image else _halved(block, is_phase)
+                level[(*lead, *window)] = block if source is image else halved(block, is_phase)
             source = level
     _describe(group, _metadata(layout, len(levels), np.nan_to_num(ranges)))
-
-
-def _halved(block: Array, is_phase: bool) -> Array:
-    """The mean of each 2 × 2 square. A phase is averaged the short way round its wrap."""
-    padding = [(0, 0)] * (block.ndim - 2) + [(0, side % 2) for side in block.shape[-2:]]
-    block = np.pad(block, padding, mode="edge")
-    first = block[..., ::2, ::2]
-    mean = first.copy()
-    for other in (block[..., 1::2, ::2], block[..., ::2, 1::2], block[..., 1::2, 1::2]):
-        step = other - first
-        mean += (step - 2 * np.pi * np.round(step / (2 * np.pi)) if is_phase else step) / 4
-    return mean
 
 
 def _metadata(layout: Layout, levels: int, ranges: Array) -> BaseModel:
@@ -169,20 +154,34 @@ def _metadata(layout: Layout, levels: int, ranges: Array) -> BaseModel:
         factor, kind = 2 if name in "yx" else 1, "lifetime" if name == "h" else None
         dims.append(DimSpec(name=name, scale=step or 1, unit=unit, scale_factor=factor, type=kind))
     multiscale = v05.Multiscale.from_dims(dims, name="image", n_levels=levels)
+    starts = {"z": layout.depths_um[0]} if layout.depths_um and layout.z_step_um else {}
     for level in multiscale.datasets:
         # A coarse pixel's centre lies among those of the fine ones that it averages.
         scales = zip(level.scale_transform.scale, dims, strict=True)
-        shift = [(scale - dim.scale) / 2 for scale, dim in scales]
+        shift = [(scale - dim.scale) / 2 + starts.get(dim.name, 0) for scale, dim in scales]
         level.coordinateTransformations.append(v05.TranslationTransformation(translation=shift))
+    return v05.Image(multiscales=[multiscale], omero=_rendering(layout, ranges))
+
+
+def _rendering(layout: Layout, ranges: Array) -> "v05.Omero":
+    """How viewers are to show the channels. They add them up, so a phase starts hidden."""
+    from yaozarrs import v05
+
+    labels = _channel_labels(layout)
+    colours = np.repeat(layout.channel_colours, len(labels) // len(layout.channel_names), axis=0)
+    windows = [(0, 255)] * len(labels) if layout.is_rgb else ranges.tolist()
     channels = [
         v05.OmeroChannel(
             label=name,
-            color="FFFFFF",
+            color="{:02X}{:02X}{:02X}".format(*colour),
             window=v05.OmeroWindow(min=low, max=high, start=low, end=high),
+            active=not (layout.is_complex and number % 2),
         )
-        for name, (low, high) in zip(_channel_labels(layout), ranges.tolist(), strict=True)
+        for number, (name, colour, (low, high)) in enumerate(
+            zip(labels, colours, windows, strict=True)
+        )
     ]
-    return v05.Image(multiscales=[multiscale], omero=v05.Omero(channels=channels))
+    return v05.Omero.model_validate({"channels": channels, "rdefs": {"model": "color"}})
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
@@ -197,7 +196,8 @@ def read_record(path: Path) -> dict[str, Any] | None:
 def added_files(path: Path, layout: Layout) -> list[Path]:
     """The files in a result's store that ``convert`` does not write, such as labels."""
     images = [f"{at}/" for at in range(layout.length("p"))] if "p" in layout.axes else [""]
-    levels = {f"{image}{at}/" for image in images for at in range(len(_pyramid(layout.shape)))}
+    count = len(level_shapes(layout.shape, CHUNK))
+    levels = {f"{image}{at}/" for image in images for at in range(count)}
     groups = {"", *images, *levels, *["OME/"] * ("p" in layout.axes)}
 
     def is_own(name: str) -> bool:
