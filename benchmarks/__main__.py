@@ -19,6 +19,7 @@ SECTIONS = (
     "fpm",
     "fpm_prediction",
     "fpm_fields",
+    "colour",
     "fpm_cells",
     "fpm_timelapse",
     "hybrid",

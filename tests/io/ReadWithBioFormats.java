@@ -49,12 +49,12 @@ public class ReadWithBioFormats {
             if (depth != null) depths.add(depth.value(UNITS.MICROMETER));
         }
         return String.format(
-            "{\"tzcyx\": %s, \"type\": \"%s\", \"rgb\": %s, \"interleaved\": %s, \"pixel_um\": %s, "
+            "{\"tzcyx\": %s, \"type\": \"%s\", \"rgb\": %s, \"pixel_um\": %s, "
                 + "\"colours\": %s, \"depths_um\": %s, \"crc32\": %s}",
             List.of(reader.getSizeT(), reader.getSizeZ(), reader.getSizeC(), reader.getSizeY(),
                 reader.getSizeX()),
             FormatTools.getPixelTypeString(reader.getPixelType()), reader.isRGB(),
-            reader.isInterleaved(), metadata.getPixelsPhysicalSizeX(series).value(UNITS.MICROMETER),
+            metadata.getPixelsPhysicalSizeX(series).value(UNITS.MICROMETER),
             colours, depths, checksum.getValue());
     }
 }

@@ -47,6 +47,11 @@ def _check(setup: FpmSetup, settings: Settings) -> None:
             f"{', '.join(f'{nm:g}' for nm in wavelengths_nm)} nm. Give a red, a green and a blue "
             "capture together, list those three in [optics] wavelength_nm, or leave out rgb."
         )
+    if setup.frames.bayer and list(wavelengths_nm) != sorted(wavelengths_nm, reverse=True):
+        raise InputError(
+            "with [frames] bayer the wavelengths stand for the red, green and blue filters in "
+            "turn. List [optics] wavelength_nm from the longest to the shortest."
+        )
     if settings.unwrap:
         raise InputError("an RGB image has no phase to unwrap. Leave one of the two out.")
     if settings.method == "dark-field":

@@ -16,7 +16,7 @@ class RgbResult(FpmResult):
 
     @property
     def amplitude(self) -> Array:
-        return np.sqrt(np.asarray(self.image) / np.float32(255))
+        return np.asarray(np.sqrt(np.asarray(self.image) / np.float32(255)))
 
     @property
     def phase(self) -> Array:

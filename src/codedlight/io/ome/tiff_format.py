@@ -37,16 +37,12 @@ def level_tags(layout: Layout, level: int) -> dict[str, Any]:
     per_cm = 1e4 / layout.pixel_um / 2**level if layout.pixel_um else None
     return {
         "dtype": layout.stored_dtype,
+        "description": None if level else "unfinished",
         "metadata": None,
         "software": f"codedlight {__version__}",
         "resolution": (per_cm, per_cm) if per_cm else None,
         "resolutionunit": "centimeter" if per_cm else None,
     }
-
-
-def first_tags(layout: Layout) -> dict[str, Any]:
-    """Those of the pages at full resolution, with a description for ``finish`` to replace."""
-    return level_tags(layout, 0) | {"description": "unfinished"}
 
 
 def create(path: Path, layout: Layout) -> int:
@@ -59,7 +55,7 @@ def create(path: Path, layout: Layout) -> int:
             photometric="minisblack",
             rowsperstrip=max(STRIP_BYTES // (4 * width), 1),
             returnoffset=True,
-            **first_tags(layout),
+            **level_tags(layout, 0),
         )
     assert place is not None
     return place[0]

@@ -51,7 +51,7 @@ def convert(planes: Path, path: Path, layout: Layout) -> None:
     if not is_pyramid(layout):
         with tiff_format.new_file(path, layout.size_bytes, shape[0]) as tiff:
             pages = iter(moveaxis(Raw(planes, 0, shape, dtype), 1, -1))
-            tiff.write(pages, **tiff_format.first_tags(layout), **_form(shape, layout))
+            tiff.write(pages, **tiff_format.level_tags(layout, 0), **_form(shape, layout))
         planes.unlink()
         return
     shapes = level_shapes(shape, LAST_SIDE)
@@ -59,9 +59,8 @@ def convert(planes: Path, path: Path, layout: Layout) -> None:
     size_bytes = tile_count * TILE**2 * samples * dtype.itemsize
     with tiff_format.new_file(path, size_bytes, shape[0] * len(shapes)) as tiff:
         for level, own in enumerate(shapes):
-            tags = tiff_format.first_tags(layout) | {"subifds": len(shapes) - 1}
-            if level:
-                tags = tiff_format.level_tags(layout, level) | {"subfiletype": 1}
+            tags = tiff_format.level_tags(layout, level)
+            tags |= {"subfiletype": 1} if level else {"subifds": len(shapes) - 1}
             coarser = planes.with_name(f"level-{level + 1}.raw")
             with coarser.open("wb") as file:
                 tiles = _tiles(Raw(planes, 0, own, dtype), _phase_pages(layout), file)
