@@ -53,7 +53,7 @@ def smear():
         f"from green in windows of {WINDOW_PX} pixels, by least squares on the gradient, which "
         f"the product does not use. A pixel is {picture.pixel_um:.2f} µm.\n"
     )
-    images = {"Each tile registered": solved.amplitude**2, "`--rgb`": picture.image.astype(float)}
+    images = {"Without `--rgb`": solved.amplitude**2, "`--rgb`": picture.image.astype(float)}
     shifts = {name: fringes_px(image) for name, image in images.items()}
     rows = [[name, f"{np.median(own):.2f}", f"{own.max():.2f}"] for name, own in shifts.items()]
     table(["Image", "Median fringe, pixels", "Largest"], rows)
