@@ -139,9 +139,10 @@ def _in_colour(result: Result) -> dict[str, Array]:
     """An RGB result's images as they are, with no change of contrast."""
     series = result.layout.series_shape
     shown, total = spread_indices(series, MOST_COLOURED), math.prod(series)
-    pictures = [np.moveaxis(_thinned(result.image, index), 0, -1) for index in shown]
+    levels = (np.rint(_thinned(result.image, index)).astype(np.uint8) for index in shown)
+    pictures = [np.moveaxis(colours, 0, -1) for colours in levels]
     every = -(-_across(len(shown)) * max(pictures[0].shape) // LARGEST_PX)
-    grid = _tiled([np.rint(picture[::every, ::every]).astype(np.uint8) for picture in pictures])
+    grid = _tiled([picture[::every, ::every] for picture in pictures])
     return {"colour" + f", {len(shown)} of {total} images" * (total > 1): _ruled(grid, len(shown))}
 
 

@@ -134,7 +134,7 @@ def _fitted(patches: Patches, evenness: Array, noise: float, start: Array) -> tu
     """The terms of w, and how far short of it each patch falls in its worst colour."""
     from scipy import sparse
 
-    basis = polyvander2d(*patches.places.T, (DEGREE, DEGREE))
+    basis = polyvander2d(patches.places[:, 0], patches.places[:, 1], (DEGREE, DEGREE))
     fit = start.reshape(len(start), -1).T
     cells = ((patches.places + 1) / 2 * CELLS).astype(int) @ [CELLS, 1]
     members = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
