@@ -324,10 +324,12 @@ class TileGrid:
             return estimate.na
         return np.asarray(estimate.na + self.shifts_per_relief(estimate) * estimate.relief[:2])
 
-    def _gaps(self) -> Gaps:
+    def _gaps(self, modes: Modes) -> Gaps:
         index = self.setup.optics.index
         axial_rad = -2 * pi * index / self.wavelength_um * np.diff(self.depths_um).round(6)
-        return Gaps(tuple(axial_rad.tolist()), tuple((1 / (index * self.px_per_na)).tolist()))
+        beams = np.r_[0, ((np.diff(modes.leds) != 0) | (np.diff(modes.frames) != 0)).cumsum()]
+        sines = 1 / (index * self.px_per_na)
+        return Gaps(tuple(axial_rad.tolist()), tuple(sines.tolist()), beams)
 
     def _on_relief(self, system: OpticalSystem, estimate: Estimate, terms: Array) -> OpticalSystem:
         optics = self.setup.optics
@@ -367,7 +369,7 @@ class TileGrid:
             torch.from_numpy(modes.frames).to(self.device),
             (self.tensor(terms) @ basis.flatten(1)).view(basis.shape[1:]),
             estimate.stray and modes.share_of(estimate.stray),
-            self._gaps() if is_sliced else None,
+            self._gaps(modes) if is_sliced else None,
         )
         return (
             level if estimate.relief is None else self._on_relief(level, estimate, estimate.relief)

@@ -151,13 +151,13 @@ def _fused(
     if system.gaps is None:
         accumulate(floats, np.ascontiguousarray(corners.numpy()), outputs[0], 0, count)
     else:
-        places = system.centres_px.numpy(), corners.numpy(), starts, (rows, columns)
-        chain = SliceChain(floats, system.gaps, *places)
+        chain = SliceChain(floats, system, system.gaps, corners.numpy())
         for frame in range(count):
-            windows, by_windows = chain.exit_windows(frame)
-            accumulate(windows, chain.tops, by_windows, frame, frame + 1)
+            blocks, by_blocks = chain.exit_blocks(frame)
+            accumulate(blocks, chain.tops, by_blocks, frame, frame + 1)
             if not predicting:
-                chain.add_gradients(frame, outputs[0], outputs[2])
+                chain.add_gradient(frame, outputs[0])
+        outputs[2][:, :2] += chain.by_centres
     by_spectrum, by_pupil, by_mode, totals, predicted, by_stray, by_shares = map(
         torch.from_numpy, outputs
     )

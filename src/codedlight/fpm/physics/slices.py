@@ -7,8 +7,9 @@ behind one, without the mode's tilt, and the last takes the place of O in ``phys
 carries the light across a gap, in which a ray along the axis would gain the phase g_j. c is the
 cosine of a ray's angle in the medium. Reflected light is left out.
 
-A mode's light reaches the camera through frequencies near its direct beam, near its pupil, or
-between the two. So it is followed only within that *band* of the spectrum, which is much quicker.
+Two things make this quick. The modes of one LED in a frame are so alike that they cross the slices
+as one *beam*, in their mean direction. And a beam's light reaches the camera through frequencies
+near its direct light, near its pupil, or between the two. So it is followed only in that *band*.
 
 References
 ----------
@@ -24,8 +25,6 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.cpu import fast_length
 
-BAND_MARGIN = 0.15
-"""A band is wider than it must be to hold the pupil and the direct beam, by so many windows."""
 LEAST_SQUARED_COSINE = 0.01
 """Light that grazes the slices, or is evanescent, counts as this steep. None reaches the camera."""
 
@@ -37,16 +36,40 @@ class Gaps(NamedTuple):
     """g_j, from the second slice on."""
     sines_per_px: tuple[float, float]
     """The sine of a ray's angle in the medium, for one pixel of the spectrum along y and x."""
+    beams: Array
+    """(modes,): the number of each one's beam, ascending."""
 
 
-def bands(corners: Array, window: tuple[int, ...], shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """(modes, yx): each band's first index in the spectrum and its sides, from its window's."""
-    central = np.subtract(shape, window) // 2
-    spans = abs(corners - central) + window
-    wanted, places = np.unique(spans + BAND_MARGIN * np.array(window), return_inverse=True)
+class Bands(NamedTuple):
+    """All are (beams, yx), in the spectrum's indices."""
+
+    firsts: Array
+    sides: Array
+    corners: Array
+    """Of the block that holds the windows of a beam's modes."""
+    block: tuple[int, int]
+    """The sides of every such block."""
+
+
+def bands(corners: Array, window: tuple[int, ...], shape: tuple[int, ...], beams: Array) -> Bands:
+    """From the ``corners`` (modes, yx) of the modes' windows, in a spectrum of this ``shape``."""
+    starts = np.flatnonzero(np.diff(beams, prepend=-1))
+    lows, highs = np.minimum.reduceat(corners, starts), np.maximum.reduceat(corners, starts)
+    block = (highs - lows).max(axis=0) + window
+    lows, central = np.minimum(lows, shape - block), np.subtract(shape, window) // 2
+    firsts = np.minimum(lows, central)
+    spans = np.maximum(lows + block, central + window) - firsts
+    wanted, places = np.unique(spans, return_inverse=True)
     sides = np.minimum(np.array([fast_length(side) for side in wanted])[places], shape)
-    firsts = np.minimum(corners, central) - (sides - spans) // 2
-    return firsts.clip(0, shape - sides), sides
+    firsts = (firsts - (sides - spans) // 2).clip(0, shape - sides)
+    return Bands(firsts, sides, lows, (int(block[0]), int(block[1])))
+
+
+def beam_centres(centres_px: Tensor, beams: Array) -> Tensor:
+    """(beams, yx): the mean of each one's modes."""
+    numbers = torch.from_numpy(beams).to(centres_px.device)
+    counts = centres_px.new_tensor(np.bincount(beams))[:, None]
+    return centres_px.new_zeros(len(counts), 2).index_add(0, numbers, centres_px) / counts
 
 
 def _cosines(y: Tensor, x: Tensor, gaps: Gaps) -> Tensor:
@@ -59,7 +82,8 @@ def exit_windows(
 ) -> Tensor:
     """Each mode's window of its last U, (..., modes, y, x), from spectra (..., slices, y, x)."""
     shape, device = spectra.shape[-2:], spectra.device
-    firsts, sides = bands(corners.cpu().numpy(), window, shape)
+    firsts, sides, *_ = bands(corners.cpu().numpy(), window, shape, gaps.beams)
+    centres_px = beam_centres(centres_px, gaps.beams)
     windows = spectra.new_empty(*spectra.shape[:-3], len(corners), *window)
 
     def block(tops: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -67,11 +91,11 @@ def exit_windows(
         return tops[:, :1, None] + rows[:, None], tops[:, 1:, None] + columns
 
     for height, width in np.unique(sides, axis=0).tolist():
-        modes = np.flatnonzero((sides == (height, width)).all(axis=1))
-        tops = torch.from_numpy(firsts[modes]).to(device)
+        alike = np.flatnonzero((sides == (height, width)).all(axis=1))
+        tops = torch.from_numpy(firsts[alike]).to(device)
         rows, columns = block(tops, (height, width))
         y, x = rows - shape[0] // 2, columns - shape[1] // 2
-        down, across = centres_px[modes].T[..., None, None]
+        down, across = centres_px[alike].T[..., None, None]
         lag = _cosines(y - down, x - across, gaps) - _cosines(down, across, gaps)
         # A slice's own zero frequency goes first, so that it leaves the band in place.
         own_rows = rows[:, :1] + (y - 2 * y[:, :1]) % height
@@ -81,6 +105,8 @@ def exit_windows(
             field = field * torch.polar(torch.ones_like(lag), axial_rad * lag)
             layer = torch.fft.ifft2(spectra[..., number, own_rows, own_columns], norm="forward")
             field = torch.fft.fft2(torch.fft.ifft2(field) * layer)
-        each = torch.arange(len(modes), device=device)[:, None, None]
-        windows[..., modes, :, :] = field[..., each, *block(corners[modes] - tops, window)]
+        modes = np.flatnonzero(np.isin(gaps.beams, alike))
+        own = torch.from_numpy(np.searchsorted(alike, gaps.beams[modes])).to(device)
+        inside = block(corners[modes] - tops[own], window)
+        windows[..., modes, :, :] = field[..., own[:, None, None], *inside]
     return windows

@@ -56,8 +56,9 @@ class Hessian:
         # The unscattered light is a peak that only LEDs near the pupil's edge can tell moving.
         peak = tuple(slice(side // 2 - 2, side // 2 + 3) for side in spectrum.shape)
         self._unscattered = float(self.power[peak].sum())
-        self._scattered = self.power.clone()
-        self._scattered[peak] = 0
+        self.scattered = self.power.clone()
+        """|O(k)|² without that peak."""
+        self.scattered[peak] = 0
 
     @cached_property
     def spectrum(self) -> Tensor:
@@ -72,7 +73,7 @@ class Hessian:
         """Σ_m h_m |O(k + k_m)|²: the scattered power that passes each point of the pupil."""
         total = torch.zeros_like(self.aperture)
         for window, curvature in zip(self._windows, self.mode_curvatures.tolist(), strict=True):
-            total.add_(self._scattered[window], alpha=curvature)
+            total.add_(self.scattered[window], alpha=curvature)
         return total
 
     @cached_property
@@ -95,7 +96,7 @@ class Hessian:
     def mode_positions(self) -> Array:
         """(modes,): for moving a mode by a pixel, which slides power across the pupil's edge."""
         weights = self._rim / 2 + self._pupil_slopes.square().sum(dim=0) * self.aperture / 2
-        edges = torch.stack([(self._scattered[window] * weights).sum() for window in self._windows])
+        edges = torch.stack([(self.scattered[window] * weights).sum() for window in self._windows])
         peak = self._unscattered * np.exp(-(self._edge_distance_px**2) / 2) / 4
         peak *= self._direct_light_moves
         return np.asarray((edges.cpu().numpy() + peak) * self.mode_curvatures)

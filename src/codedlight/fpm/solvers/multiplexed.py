@@ -32,8 +32,8 @@ from codedlight.fpm.solvers.regularisers import (
     GaussianTexture,
     RegulariserFactory,
     TotalVariation,
-    gradient_density,
     mean_gradient,
+    share_of_edges,
     texture_power,
 )
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, LEAST_BACKGROUND, Tile
@@ -42,8 +42,6 @@ MODEL_ERROR = 0.035
 """The share of a frame's contrast that no thin specimen explains on a real instrument."""
 LEAST_NOISE = 0.001
 """No frame is trusted beyond this share of the bright-field amplitude."""
-EDGES_TO_TEXTURE = (0.68, 0.78)
-"""The ``gradient_density`` at which e is 1, and that at which it is 0."""
 INNER = 1.9
 """The ``Stage.na_limit`` that takes in the innermost ring of dark-field frames."""
 STRAY_SHARE = 0.7
@@ -144,7 +142,7 @@ def solve(
     least = mean_gradient(spectrum)
     power = texture_power(spectrum, estimate.aperture * tile.grid.px_per_na)
     if edges is None:
-        edges = float(np.interp(gradient_density(spectrum), EDGES_TO_TEXTURE, (1, 0)))
+        edges = share_of_edges(spectrum)
     for stage in plan if tile.usable.any() else ():
         priors: list[RegulariserFactory] = []
         if edges > 0:

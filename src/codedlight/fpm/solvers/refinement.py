@@ -41,6 +41,8 @@ LEAST_SIGNAL_SHARE = 0.2
 """In the Hessian, a frame that is nearly all background counts as having this much signal."""
 SETTLED_PX = 0.12
 """LEDs that move by less than this in a round have settled."""
+SLICES_WANDER = 4.0
+"""Slices' slow phase wanders so many times as far as a thin specimen's, without getting better."""
 TELLING_PX = 1.5
 """Frames tell a tilted specimen from a tilted camera if the first moves a window this far."""
 LONGEST_ROUND = 3
@@ -231,6 +233,7 @@ def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stag
         moves = abs(best.na - estimate.na)[objective.modes.leds]
         moved_px = np.median(moves * objective.grid.px_per_na)
         moved_rad = objective.slow.change_rad(best.slow_phase)
+        moved_rad /= 1 if best.slices is None else SLICES_WANDER
         best = replace(best, settled=bool(moved_rad < stage.settled_rad and moved_px < SETTLED_PX))
 
     def merged(old: Array, new: Array) -> Array:

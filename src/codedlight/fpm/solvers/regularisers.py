@@ -43,6 +43,8 @@ KINSHIP_BAND, KINSHIP_FROM, KINSHIP_TRUST = (0.6, 1.6), 0.5, 0.9
 is expected."""
 TV_SMOOTHING = 0.5
 """ε over the mean gradient. Smaller gradients count quadratically, which keeps the loss smooth."""
+EDGES_TO_TEXTURE = (0.68, 0.78)
+"""The ``gradient_density`` of a specimen of edges, and that of a texture."""
 FIXED_SHARE, EVIDENCE_ROUNDS = 0.25, 3
 """Total variation has its full weight where the frames fix this share of the spectrum. That share
 and the weight depend on each other, and are found in so many rounds."""
@@ -180,6 +182,11 @@ def gradient_density(spectrum: Tensor) -> float:
     squares = _differences(spectrum)[2]
     inner = squares[tuple(slice(side // 6, -side // 6) for side in squares.shape)] + 1e-12
     return float(inner.sqrt().mean() / inner.mean().sqrt())
+
+
+def share_of_edges(spectrum: Tensor) -> float:
+    """From 1 for a specimen of edges, or of objects on glass, to 0 for one of texture."""
+    return float(np.interp(gradient_density(spectrum), EDGES_TO_TEXTURE, (1, 0)))
 
 
 class TotalVariation:

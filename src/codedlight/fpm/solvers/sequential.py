@@ -7,6 +7,7 @@ cold start on all frames falls into. The plans are our own, found by trial.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.first_guess import first_guess
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
+from codedlight.fpm.solvers.regularisers import RegulariserFactory, TotalVariation, share_of_edges
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
 BRIGHT_FIELD, INNER = 0.92, 1.4
@@ -24,6 +26,8 @@ FEWEST_BRIGHT, FEWEST_INNER = 3, 9
 """It takes three frames to tell phase from defocus, so with fewer those at the edge join too."""
 HUBER_SIGMAS = 2.5
 """Once the fit is near, residuals beyond this many noise widths are outliers."""
+SLICES_TV_WEIGHT = 4.0
+"""Of total variation in the slices of a thick specimen, as far as it is one of edges."""
 
 _LOW = Free.LOW_ORDER_PUPIL
 CLEAR_OF_EDGE = [Stage(5, _LOW, BRIGHT_FIELD, 1.5), Stage(4, _LOW, INNER, CLEAR_OF_EDGE_PX)]
@@ -79,8 +83,15 @@ def solve(tile: Tile, plan: Sequence[Stage], estimate: Estimate | None = None) -
         clear = (leds < 0) | (abs(outside) * tile.grid.px_per_na.min() >= stage.edge_px)
         if np.count_nonzero(clear & (outside < 0)) < FEWEST_BRIGHT:
             clear |= outside < 0
-        estimate = refine(tile, estimate, frames[clear] if clear.any() else frames, stage)
+        frames = frames[clear] if clear.any() else frames
+        estimate = refine(tile, estimate, frames, stage, _priors(estimate, stage))
     return estimate
+
+
+def _priors(estimate: Estimate, stage: Stage) -> list[RegulariserFactory]:
+    """Slices have room for stripes that cancel in all but a few frames. Blank glass has none."""
+    edges = share_of_edges(estimate.spectrum) if stage.wiener and estimate.slices is not None else 0
+    return [partial(TotalVariation, weight=SLICES_TV_WEIGHT * edges)] * (edges > 0)
 
 
 def frames_within(tile: Tile, estimate: Estimate, na_limit: float) -> Array:

@@ -133,6 +133,12 @@ def _shares(grid: TileGrid, system: OpticalSystem, hessian: Hessian, waves: Arra
     return shares[:, ((frequency / frequency.max()).sqrt() * (RINGS - 1)).round().long()]
 
 
+def _scattered(hessian: Hessian) -> Tensor:
+    """(y, x): the curvature that a frequency borrows from others, as the specimen mixes them."""
+    curvature, power = images_of(torch.stack([hessian.spectrum, hessian.scattered]) + 0j)
+    return spectra_of((curvature * power.conj())[None])[0].real.clamp(min=0)
+
+
 class ThickSteps:
     """The same for the L_j. All have the regularisers of a typical slice."""
 
@@ -153,8 +159,8 @@ class ThickSteps:
         typical = self._start.sum(dim=0) / self._count**0.5
         self.regularisers = [make(typical, hessian) for make in factories]
         waves = _waves(grid.depths_um)
-        data = hessian.spectrum * _shares(grid, system, hessian, waves)
-        scaling = _diagonal(data, hessian, self.regularisers).rsqrt()
+        data = hessian.spectrum * _shares(grid, system, hessian, waves) + _scattered(hessian)
+        scaling = _diagonal(data, hessian, self.regularisers).rsqrt() * (hessian.spectrum > 0)
         self._scaling = scaling[..., None].expand(-1, -1, -1, 2).flatten(1)
         self._waves, self.size = grid.tensor(waves), self._scaling.numel()
 

@@ -39,6 +39,8 @@ EDGE_PX = 1.5
 """A frame whose direct light is this near the aperture's edge is far from linear."""
 SIGNAL_TO_ERROR = 30.0
 """The specimen's power over that of what first order leaves out."""
+START_TO_ERROR = 1.0
+"""The same for a fit's start. It is low, since a fit is slow to undo what frames hardly see."""
 STEPS_A_DEPTH = 3
 """Depths are tried at so many steps to the depth of field."""
 
@@ -145,7 +147,7 @@ class Tomography:
             return torch.zeros(count, height, width, dtype=torch.cfloat, device=self.grid.device)
         inside = (self.frequencies < BAND).nonzero()[:, 0]
         matrices = self.transfer(depths_um, inside).flatten(0, 1).permute(2, 1, 0).contiguous()
-        data, ridge = self.spectra[:, inside].T[..., None], count / SIGNAL_TO_ERROR
+        data, ridge = self.spectra[:, inside].T[..., None], count / START_TO_ERROR
         is_tall = matrices.shape[1] > matrices.shape[2]
         normal = matrices.mH @ matrices if is_tall else matrices @ matrices.mH
         normal.diagonal(dim1=1, dim2=2).add_(ridge)

@@ -1,6 +1,6 @@
-"""The chain of ``physics.slices`` and its gradient, a mode at a time.
+"""The chain of ``physics.slices`` and its gradient, a beam at a time.
 
-A *row* describes one mode: its band's first indices and sides, then its window's first indices.
+A *row* describes one beam: its band's first indices and sides, then its block's first indices.
 As in ``kernel``, the way back carries the conjugates of gradients. It then takes each step of the
 way out again as it is, and not conjugated.
 """
@@ -13,7 +13,8 @@ from codedlight.fpm.physics.cpu.compiling import compiled
 from codedlight.fpm.physics.cpu.fft import aligned, roots_of_unity, transform_columns
 from codedlight.fpm.physics.cpu.kernel import cosine_and_sine
 from codedlight.fpm.physics.cpu.lanes import load, store
-from codedlight.fpm.physics.slices import LEAST_SQUARED_COSINE, Gaps, bands
+from codedlight.fpm.physics.forward import OpticalSystem
+from codedlight.fpm.physics.slices import LEAST_SQUARED_COSINE, Gaps, bands, beam_centres
 
 f32 = np.float32
 
@@ -90,16 +91,16 @@ def _add_slopes(
     by_arriving: Array,
     cosines: Array,
     row: Array,
-    mode: Array,
+    beam: Array,
     sines_per_px: Array,
     axial_rad: float,
     by_centre: Array,
 ) -> None:
     """Add one gap's share to the gradient by k_m, which moves the slices' shadows sideways."""
-    height, width, first = row[2], row[3], f32(row[1]) - mode[1]
+    height, width, first = row[2], row[3], f32(row[1]) - beam[1]
     total = by_y = by_x = f32(0)
     for y in range(height):
-        at, v = y * width, f32(row[0] + y) - mode[0]
+        at, v = y * width, f32(row[0] + y) - beam[0]
         field, by_field, own = arriving[2 * at :], by_arriving[2 * at :], cosines[at:]
         for x in range(width):
             by_phase = -(field[2 * x] * by_field[2 * x + 1] + field[2 * x + 1] * by_field[2 * x])
@@ -107,32 +108,32 @@ def _add_slopes(
             total += by_phase
             by_y += steep * v
             by_x += steep * (f32(np.int32(x)) + first)
-    by_centre[0] += axial_rad * sines_per_px[0] ** 2 * (by_y + total * mode[2] / mode[4])
-    by_centre[1] += axial_rad * sines_per_px[1] ** 2 * (by_x + total * mode[3] / mode[4])
+    by_centre[0] += axial_rad * sines_per_px[0] ** 2 * (by_y + total * beam[2] / beam[4])
+    by_centre[1] += axial_rad * sines_per_px[1] ** 2 * (by_x + total * beam[3] / beam[4])
 
 
 @compiled
 def through_slices(
     spectra: Array,
     rows: Array,
-    modes: Array,
+    beams: Array,
     gaps: tuple[Array, Array],
     scratch: tuple[Array, ...],
-    windows: Array,
+    blocks: Array,
 ) -> None:
-    """Fill each mode's window. The scratch keeps what the last mode needs for its way back.
+    """Fill each beam's block. The scratch keeps what the last beam needs for its way back.
 
-    ``modes`` has k_m as an index of the spectrum, then as a frequency, and then c(k_m).
+    ``beams`` has k_m as an index of the spectrum, then as a frequency, and then c(k_m).
     """
     (buffers, floats), cosines, (axial_rad, sines_per_px) = scratch[:2], scratch[4], gaps
     for m in range(len(rows)):
         row, size = rows[m], rows[m, 2] * rows[m, 3]
-        _fill_cosines(cosines, row, modes[m], sines_per_px)
+        _fill_cosines(cosines, row, beams[m], sines_per_px)
         _exchange(spectra[0], floats[FIELD], row, False, False)
         for gap in range(len(axial_rad)):
             own = buffers[SHARED_BUFFERS + SLICE_BUFFERS * gap :]
             if gap == 0 or axial_rad[gap] != axial_rad[gap - 1]:
-                _fill_transfer(floats[TRANSFER], cosines[:size], modes[m, 4], axial_rad[gap])
+                _fill_transfer(floats[TRANSFER], cosines[:size], beams[m, 4], axial_rad[gap])
             _multiply(buffers[FIELD], buffers[TRANSFER], own[ARRIVING], size)
             _exchange(spectra[gap + 1], floats[OTHER], row, True, False)
             for step in range(3):  # As a loop, the transform is compiled once.
@@ -141,33 +142,33 @@ def through_slices(
                 source = own[ARRIVING] if step == 0 else buffers[OTHER]
                 target = buffers[FIELD] if step == 2 else own[INCIDENT + step]
                 _transform(source, target, row, scratch, step < 2)
-        for y in range(windows.shape[1]):
+        for y in range(blocks.shape[1]):
             first = (row[4] - row[0] + y) * row[3] + row[5] - row[1]
-            passing, window = floats[FIELD, 2 * first :], windows[m, y]
-            for x in range(len(window)):
-                window[x] = passing[x]
+            passing, block = floats[FIELD, 2 * first :], blocks[m, y]
+            for x in range(len(block)):
+                block[x] = passing[x]
 
 
 @compiled
 def back_through_slices(
     by_spectra: Array,
     row: Array,
-    mode: Array,
+    beam: Array,
     gaps: tuple[Array, Array],
     scratch: tuple[Array, ...],
-    by_window: Array,
+    by_block: Array,
     by_centre: Array,
 ) -> None:
-    """Add to the gradients the share of the mode that ``through_slices`` took last."""
+    """Add to the gradients the share of the beam that ``through_slices`` took last."""
     (buffers, floats), cosines, (axial_rad, sines_per_px) = scratch[:2], scratch[4], gaps
     size, field = row[2] * row[3], floats[FIELD]
     for i in range(2 * size):
         field[i] = 0
-    for y in range(len(by_window)):
+    for y in range(len(by_block)):
         first = (row[4] - row[0] + y) * row[3] + row[5] - row[1]
-        passing, window = field[2 * first :], by_window[y]
-        for x in range(len(window) // 2):
-            passing[2 * x], passing[2 * x + 1] = window[2 * x], -window[2 * x + 1]
+        passing, block = field[2 * first :], by_block[y]
+        for x in range(len(block) // 2):
+            passing[2 * x], passing[2 * x + 1] = block[2 * x], -block[2 * x + 1]
     for gap in range(len(axial_rad) - 1, -1, -1):
         first = SHARED_BUFFERS + SLICE_BUFFERS * gap
         own = buffers[first:]
@@ -179,39 +180,30 @@ def back_through_slices(
             if step == INCIDENT:
                 _exchange(by_spectra[gap + 1], field, row, True, True)
         arriving = floats[first + ARRIVING]
-        _add_slopes(arriving, field, cosines, row, mode, sines_per_px, axial_rad[gap], by_centre)
+        _add_slopes(arriving, field, cosines, row, beam, sines_per_px, axial_rad[gap], by_centre)
         if gap + 1 < len(axial_rad) and axial_rad[gap] != axial_rad[gap + 1]:
-            _fill_transfer(floats[TRANSFER], cosines[:size], mode[4], axial_rad[gap])
+            _fill_transfer(floats[TRANSFER], cosines[:size], beam[4], axial_rad[gap])
         _multiply(buffers[FIELD], buffers[TRANSFER], buffers[FIELD], size)
     _exchange(by_spectra[0], field, row, False, True)
 
 
 class SliceChain:
-    """Runs those two for one specimen, frame by frame. The modes of each begin at ``starts``.
+    """Runs those two for one specimen, frame by frame.
 
-    ``spectra`` is (slices, y, x) as interleaved floats, and ``corners`` are the windows' in it.
+    ``spectra`` is (slices, y, x) as interleaved floats, and ``corners`` are the modes' windows'.
     """
 
-    def __init__(
-        self,
-        spectra: Array,
-        gaps: Gaps,
-        centres_px: Array,
-        corners: Array,
-        starts: Array,
-        window: tuple[int, int],
-    ) -> None:
-        shape, counts = (spectra.shape[1], spectra.shape[2] // 2), np.diff(starts)
-        firsts, sides = bands(corners, window, shape)
-        self._spectra, self._starts = spectra, starts.tolist()
-        self._rows = np.ascontiguousarray(np.column_stack([firsts, sides, corners]))
-        squares = 1 - np.square(centres_px * gaps.sines_per_px).sum(axis=1)
-        columns = (
-            centres_px + np.array(shape) // 2,
-            centres_px,
-            squares.clip(LEAST_SQUARED_COSINE) ** 0.5,
-        )
-        self._modes = np.ascontiguousarray(np.column_stack(columns), f32)
+    def __init__(self, spectra: Array, system: OpticalSystem, gaps: Gaps, corners: Array) -> None:
+        shape, frames = (spectra.shape[1], spectra.shape[2] // 2), system.frames.numpy()
+        *places, (rows, columns) = bands(corners, system.pupil_rad.shape[1:], shape, gaps.beams)
+        self._spectra, self._rows = spectra, np.ascontiguousarray(np.column_stack(places))
+        starts = np.r_[gaps.beams[np.diff(frames, prepend=-1) > 0], len(self._rows)]
+        self._starts, self._numbers, sides = starts.tolist(), gaps.beams, self._rows[:, 2:4]
+        centres = beam_centres(system.centres_px, gaps.beams).numpy()
+        squares = 1 - np.square(centres * gaps.sines_per_px).sum(axis=1)
+        parts = centres + np.array(shape) // 2, centres, squares.clip(LEAST_SQUARED_COSINE) ** 0.5
+        self._beams = np.ascontiguousarray(np.column_stack(parts), f32)
+        self._by_centres = np.zeros(centres.shape, f32)
         self._gaps = np.array(gaps.axial_rad, f32), np.array(gaps.sines_per_px, f32)
         size, longest = int(sides.prod(axis=1).max()), int(sides.max())
         buffers = aligned(SHARED_BUFFERS + SLICE_BUFFERS * len(gaps.axial_rad), size)
@@ -220,30 +212,34 @@ class SliceChain:
             twiddles[length // LANES, :length] = roots_of_unity(length)
         work, cosines = aligned(2 * LANES * longest), np.empty(size, f32)
         self._scratch = buffers, buffers.view(f32), twiddles, work, cosines
-        self._windows, self._by_windows = np.empty((2, counts.max(), window[0], 2 * window[1]), f32)
-        slots = np.arange(len(corners)) - starts[:-1].repeat(counts)
-        self.tops = np.column_stack([slots * window[0], 0 * slots])
-        """(modes, yx): the corner of each one's window, in what ``exit_windows`` gives."""
+        self._blocks, self._by_blocks = np.empty((2, np.diff(starts).max(), rows, 2 * columns), f32)
+        self.tops = np.ascontiguousarray(corners - self._rows[gaps.beams, 4:])
+        """(modes, yx): the corner of each one's window, in what ``exit_blocks`` gives."""
+        self.tops[:, 0] += (gaps.beams - starts[frames]) * rows
 
     def _through(self, first: int, stop: int) -> None:
-        modes = self._rows[first:stop], self._modes[first:stop]
-        through_slices(self._spectra, *modes, self._gaps, self._scratch, self._windows)
+        beams = self._rows[first:stop], self._beams[first:stop]
+        through_slices(self._spectra, *beams, self._gaps, self._scratch, self._blocks)
 
-    def exit_windows(self, frame: int) -> tuple[Array, Array]:
-        """One frame's windows, one under another, and zeros for their gradient."""
+    def exit_blocks(self, frame: int) -> tuple[Array, Array]:
+        """One frame's blocks, one under another, and zeros for their gradient."""
         first, stop = self._starts[frame : frame + 2]
         self._through(first, stop)
-        self._by_windows[: stop - first] = 0
-        width = self._windows.shape[2]
-        return self._windows.reshape(-1, width), self._by_windows.reshape(-1, width)
+        self._by_blocks[: stop - first] = 0
+        width = self._blocks.shape[2]
+        return self._blocks.reshape(-1, width), self._by_blocks.reshape(-1, width)
 
-    def add_gradients(self, frame: int, by_spectra: Array, by_centres: Array) -> None:
-        """From that gradient, once it is filled. Each mode but the last is worked out again."""
+    def add_gradient(self, frame: int, by_spectra: Array) -> None:
+        """From that gradient, once it is filled. Each beam but the last is worked out again."""
         first, stop = self._starts[frame : frame + 2]
-        for m in range(stop - 1, first - 1, -1):
-            if m < stop - 1:
-                self._through(m, m + 1)
-            mode, by_window = (self._rows[m], self._modes[m]), self._by_windows[m - first]
-            back_through_slices(
-                by_spectra, *mode, self._gaps, self._scratch, by_window, by_centres[m]
-            )
+        for at in range(stop - 1, first - 1, -1):
+            if at < stop - 1:
+                self._through(at, at + 1)
+            beam, known = (self._rows[at], self._beams[at]), (self._gaps, self._scratch)
+            gradients = self._by_blocks[at - first], self._by_centres[at]
+            back_through_slices(by_spectra, *beam, *known, *gradients)
+
+    @property
+    def by_centres(self) -> Array:
+        """(modes, yx): the gradient by k_m that the frames so far have added."""
+        return np.asarray((self._by_centres / np.bincount(self._numbers)[:, None])[self._numbers])
