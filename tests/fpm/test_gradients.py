@@ -110,7 +110,8 @@ def test_a_stage_adds_the_losses_gradients_and_curvatures_of_its_regularisers(be
     def terms(*factories):
         objective = refinement._Objective(tile, tile.initial, np.arange(5), Stage(1), factories)
         loss, gradient = objective(torch.zeros(sum(objective.sizes)))
-        return torch.tensor(loss), gradient / objective.scaling, objective.scaling**-2
+        scaling = objective.specimen._scaling
+        return torch.tensor(loss), gradient / scaling, scaling**-2
 
     for both, none, *each in zip(
         terms(edges, texture), terms(), terms(edges), terms(texture), strict=True
@@ -297,7 +298,7 @@ def test_the_fitted_curvature_is_the_share_of_a_bare_leds_that_the_spectrum_hold
     point = torch.zeros(sum(objective.sizes))
     point[-1] = 10
     objective(point)
-    before, after = objective.start, objective.best
+    before, after = objective.start, objective.specimen.with_kept(objective.best)
     turned = (image_of(after.spectrum) / image_of(before.spectrum)).angle()
     expected = (after.wavefront_curvature - before.wavefront_curvature) * tile.grid.wavefront_rad(
         turned.shape

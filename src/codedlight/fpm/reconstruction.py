@@ -112,6 +112,10 @@ class FpmEngine:
                 )
             if settings.intervals and not self.learned[0].gives_intervals:
                 raise InputError(f"model '{model.card.name}' has no intervals. Leave them out.")
+            if settings.all_in_focus and not self.learned[0].gives_intervals:
+                raise InputError(
+                    f"model '{model.card.name}' knows only level slides. Use tissue, or no model."
+                )
             self._model_digest = sha256(model.to_bytes()).digest()
             details = {"model": {"name": model.card.name, "sha256": self._model_digest.hex()}}
             self._remarks += Remarks((f"Model: {model.card.name}.",), details)

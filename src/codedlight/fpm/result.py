@@ -102,6 +102,13 @@ class FpmResult(Result):
         from codedlight.fpm.solvers.postprocessing import Postprocessing
 
         assert self.pixel_um is not None
+        interval = None if distance_um else self.interval
+        settings = replace(
+            self.settings,
+            refocus_um=self.settings.refocus_um + distance_um,
+            unwrap=unwrap,
+            intervals=interval is not None,
+        )
         optics, sink = self._optics, InMemory(self.layout)
         for index in np.ndindex(self.layout.shape[:-2]):
             plane = np.asarray(self.image[index])
@@ -114,13 +121,6 @@ class FpmResult(Result):
             )
             for top, band, phase in steps.bands(plane.__getitem__, plane.shape, slow):
                 sink.write(band, index, (top, 0), phase)
-        interval = None if distance_um else self.interval
-        settings = replace(
-            self.settings,
-            refocus_um=self.settings.refocus_um + distance_um,
-            unwrap=unwrap,
-            intervals=interval is not None,
-        )
         provenance = self.provenance | {"options": settings.record()}
         return replace(
             self,

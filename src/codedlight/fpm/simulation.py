@@ -16,7 +16,7 @@ from codedlight.fpm.physics.leds import (
     pattern_weights,
 )
 from codedlight.fpm.physics.sampling import Window, upsampling
-from codedlight.fpm.physics.simulation import render
+from codedlight.fpm.physics.simulation import by_colour, render
 from codedlight.fpm.setup import FpmSetup, Frames, Leds, Optics
 from codedlight.fpm.specimens import cells, from_picture
 from codedlight.fpm.workload import check_frames, check_instrument
@@ -33,6 +33,12 @@ def simulate(setup: FpmSetup, images: Array, photons: float | None, seed: int) -
     colours = setup.channels
     if colours > 1 and images.shape[-3:-2] != (colours,):
         images = np.stack([images] * colours, axis=-3)
+    inner = setup.optics.image_axes
+    if images.shape[-2 - len(inner) : -2] != inner:
+        raise InputError(
+            f"[optics] depths_um has {inner[0]} depths, but the specimen is shaped {images.shape}. "
+            "Give a stack with one picture for each."
+        )
     check_instrument(setup)
     zoom = upsampling(setup)
     if images.ndim < 2 or min(images.shape[-2:]) < 16 * zoom or not np.isfinite(images).all():
@@ -42,7 +48,7 @@ def simulate(setup: FpmSetup, images: Array, photons: float | None, seed: int) -
         )
     frame_shape = images.shape[-2] // zoom, images.shape[-1] // zoom
     images = middle(images, (frame_shape[0] * zoom, frame_shape[1] * zoom))
-    leading = images.shape[: images.ndim - 2 - (colours > 1)]
+    leading = images.shape[: images.ndim - 2 - len(inner)]
     check_frames(setup, frame_shape)
     setup.check_references(frame_shape)
     refuse_memory(
@@ -54,7 +60,7 @@ def simulate(setup: FpmSetup, images: Array, photons: float | None, seed: int) -
     setup = setup.first(None).with_leading_axes(len(leading))
     setup = setup.replace(origin="simulated", truth=None)
     rng, captured = np.random.default_rng(seed), []
-    specimens, sets = truth.reshape(-1, colours, *truth.shape[-2:]), setup.sets
+    specimens, sets = by_colour(setup, truth), setup.sets
     for number, specimen in zip(setup.set_numbers(leading).ravel(), specimens, strict=True):
         clean = [render(sets[number], part, frame_shape, c) for c, part in enumerate(specimen)]
         captured.append(record(setup, np.stack(clean), photons, rng))

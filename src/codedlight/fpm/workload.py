@@ -65,19 +65,22 @@ def check_frames(setup: FpmSetup, frame_shape: tuple[int, ...]) -> None:
             "that this objective resolves. Check magnification and numerical_aperture, or record "
             "larger frames."
         )
-    defocus_um = max(optics.defocus_um, key=abs)
-    blur_um = sampling.blur_radius_um(defocus_um, optics.numerical_aperture, optics.index)
+    planes_um = np.add.outer(optics.defocus_um, optics.depths_um or (0,))
+    farthest_um = max(planes_um.ravel(), key=abs)
+    blur_um = sampling.blur_radius_um(farthest_um, optics.numerical_aperture, optics.index)
     if blur_um > max(height, width) * optics.pixel_um:
+        what = "the depth" if optics.depths_um else "defocus_um ="
         raise InputError(
-            f"defocus_um = {defocus_um:g} spreads each point over {2 * blur_um:,.0f} µm, more "
+            f"{what} {farthest_um:g} spreads each point over {2 * blur_um:,.0f} µm, more "
             f"than twice the frames' {max(height, width) * optics.pixel_um:,.0f} µm. Give it in "
-            "micrometres, or leave it out to have it found."
+            f"micrometres{', or leave it out to have it found' * (not optics.depths_um)}."
         )
     refuse_memory(
         tile_bytes(setup, (height, width)),
         "one tile of these frames",
-        "It grows with the number of frames, the steepest LED's angle over numerical_aperture, and "
-        "defocus_um. Check those, or leave the outer LEDs out with [leds] use.",
+        "It grows with the number of frames and of depths, the steepest LED's angle over "
+        "numerical_aperture, and defocus_um. Check those, or leave the outer LEDs out with [leds] "
+        "use.",
     )
 
 
@@ -101,7 +104,8 @@ def tile_bytes(setup: FpmSetup, frame_shape: tuple[int, int]) -> int:
     sides_px = np.minimum(frame_shape, sampling.largest_tile_px(setup)[0]).astype(float)
     summed = np.count_nonzero(pattern_weights(setup.whole_cycle), axis=1).max()
     summed *= 3 if setup.optics.bandwidth_nm else 1
-    kept, solving = OUTPUT_BYTES * sides_px.prod() * sampling.upsampling(setup) ** 2, 0.0
+    slices = max(len(setup.optics.depths_um), 1)
+    kept, solving = slices * OUTPUT_BYTES * sides_px.prod() * sampling.upsampling(setup) ** 2, 0.0
     for colour in map(setup.channel, range(setup.channels)):
         optics, density = colour.optics, sampling.samples_per_pixel(colour)
         grid = sides_px * density + 2 * sampling.pad_samples(
@@ -110,6 +114,6 @@ def tile_bytes(setup: FpmSetup, frame_shape: tuple[int, int]) -> int:
         finer = 2 * sampling.pupil_cycles(colour) / density  # Of the spectrum, over the grid.
         finer *= sampling.synthetic_aperture(colour) / optics.numerical_aperture
         frames = setup.frame_count * max(grid.prod(), sides_px.prod())
-        fields = (MODE_BYTES * summed + SPECTRUM_BYTES * finer**2) * grid.prod()
+        fields = (MODE_BYTES * summed + slices * SPECTRUM_BYTES * finer**2) * grid.prod()
         kept, solving = kept + KEPT_BYTES * frames, max(solving, FRAME_BYTES * frames + fields)
     return int(kept + solving)

@@ -146,10 +146,37 @@ def _in_colour(result: Result) -> dict[str, Array]:
     return {"colour" + f", {len(shown)} of {total} images" * (total > 1): _ruled(grid, len(shown))}
 
 
+def _of_sections(result: Result) -> dict[str, Array]:
+    """Those of the first image, in the middle colour and all on one scale."""
+    layout, colour = result.layout, [len(result.layout.colours) // 2] * bool(result.layout.colours)
+    shown = spread_indices([len(layout.depths_um)], MOST_COLOURED)
+    indices = [(*[0] * layout.axes.index("z"), *z, *colour) for z in shown]
+    every = -(-_across(len(shown)) * min(max(layout.shape[-2:]), LARGEST_PX) // LARGEST_PX)
+    depths = ", ".join(f"{layout.depths_um[z]:g}" for (z,) in shown)
+    parts = {
+        f"amplitude at {depths} µm": [abs(_thinned(result.image, index)) for index in indices],
+        "phase": [_phase(result, index) for index in indices],
+    }
+    levels = {name: to_bytes(np.stack(own)[:, ::every, ::every]) for name, own in parts.items()}
+    return {name: _ruled(_tiled(list(own)), len(shown)) for name, own in levels.items()}
+
+
 def panels(result: Result) -> dict[str, Array]:
+    """A result's pictures, and its first map of heights if it has those."""
+    if result.height is None:
+        return _of_image(result)
+    heights = _thinned(result.height.image, (0,) * len(result.height.layout.axes))
+    caption = "height, {:z.0f} (blue) to {:z.0f} µm (red)".format(*span(heights))
+    colours = colouring.rainbow(to_bytes(heights) / 255).astype(np.uint8)
+    return _of_image(result) | {caption: colours}
+
+
+def _of_image(result: Result) -> dict[str, Array]:
     """A single-pixel result's frames, or an FPM result's first image and its phase through time."""
     if result.layout.is_rgb:
         return _in_colour(result)
+    if result.layout.depths_um and result.layout.is_complex:
+        return _of_sections(result)
     layout, found = result.layout, _plain_panels(result)
     total = math.prod(layout.series_shape)
     if layout.emission_nm or "h" in result.axes or (layout.is_complex and total == 1):

@@ -70,7 +70,7 @@ class FpmScorer:
         bright = np.flatnonzero(bright_field_weights(capture.setup.of_set(0)))
         self.methods: Sequence[str] = [
             method for method, needs in BRIGHT_FRAMES.items() if len(bright) >= needs
-        ]
+        ][: 1 if capture.setup.optics.depths_um else None]
         # The first frames are worth scoring only if they hold all of the bright field.
         whole, least = capture.setup.frame_count, max([LEAST_COUNT, *bright + 1])
         self.counts: Sequence[int] = [whole, *(n for n in (whole // 2, whole // 4) if n >= least)]

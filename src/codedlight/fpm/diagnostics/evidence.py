@@ -21,6 +21,7 @@ from codedlight.fpm.result import solved_setup
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.jobs import frames_under
 from codedlight.fpm.solvers.rendering import render, render_half_widths, render_slow_phase
+from codedlight.fpm.solvers.sectioning import sections
 from codedlight.fpm.solvers.tile_solver import Fit, Method, TileSolver
 from codedlight.io.result import Result
 
@@ -100,13 +101,15 @@ def measured_frequencies(setup: FpmSetup, shape: tuple[int, ...], pixel_um: floa
 
 
 def examined_plane(result: Result) -> tuple[int, ...]:
-    """The index of the first image that is not blank, in the colour nearest to the middle."""
+    """The index of the first image that is not blank, in the colour and section at the middle."""
     blank = set(map(tuple, result.details.get("blank_indices", ())))
     colours = len(result.layout.colours)
     order = sorted(np.ndindex((colours,) * bool(colours)), key=lambda c: abs(sum(c) - colours // 2))
-    images = islice(np.ndindex(result.layout.series_shape), len(blank) + 1)
-    planes = [(*image, *colour) for image in images for colour in order]
-    return next((plane for plane in planes if plane not in blank), planes[0])
+    series, depths = result.layout.series_shape, result.layout.depths_um
+    images = islice(np.ndindex(series[:-1] if depths else series), len(blank) + 1)
+    planes = [(image, colour) for image in images for colour in order]
+    image, colour = next((pair for pair in planes if sum(pair, ()) not in blank), planes[0])
+    return (*image, *[len(depths) // 2] * bool(depths), *colour)
 
 
 def _examined_tile(
@@ -114,7 +117,7 @@ def _examined_tile(
 ) -> ExaminedTile:
     """The most detailed tile of the result's image ``plane``."""
     data = capture.data
-    first, channel = (plane[:-1], plane[-1]) if setup.channels > 1 else (plane, 0)
+    first, channel = plane[: len(capture.leading_shape)], plane[-1] if setup.channels > 1 else 0
     region = Window.of(*settings.crop(data.shape[-2:]))
     field = solved_field(region, data.shape[-2:])
     stored = capture.setup.stored_frames(data.shape[-3])[: setup.frame_count]
@@ -147,8 +150,9 @@ def gather(
     def solved(method: Method, by: TileSolver = plain) -> PolarImage:
         """The tile, by default with no model, focused and unwrapped as the result is."""
         fit = examined.fit(replace(by, method=method))
-        image = render(fit.tile, fit.estimate, engine.zoom)
-        slow = render_slow_phase(fit.tile, fit.estimate, engine.zoom)
+        parts = sections(fit.tile.grid, fit.estimate) if engine.sections else [fit.estimate]
+        image = render(fit.tile, parts[len(parts) // 2], engine.zoom)
+        slow = render_slow_phase(fit.tile, parts[len(parts) // 2], engine.zoom)
         steps = engine.postprocessing(examined.channel)
         bands = list(steps.bands(image.__getitem__, image.shape, slow.__getitem__))
         amplitude = np.concatenate([abs(band.image) for band in bands])

@@ -84,7 +84,7 @@ def _image(evidence: Evidence, result: Result, bar: ScaleBar, whole: ScaleBar) -
     if np.prod(result.layout.shape[:-2]) > max(len(colours), 1):
         series = len(result.layout.series_shape)
         scope.append(f"the image at {place(result.axes[:series], plane[:series])}, counted from 1")
-    if window != region or colours:
+    if window != region or colours or result.layout.depths_um or result.height:
         x, y = 100 / region.width, 100 / region.height
         left, top = window.left - region.left, window.top - region.top
         mark = (left * x, top * y, window.width * x, window.height * y)

@@ -88,6 +88,10 @@ class TileDiagnostics:
     """(y, x), by which this colour was registered."""
     followed: bool = False
     """Whether its fit began from another time point's."""
+    is_sliced: bool = False
+    """Whether its depths were given, so that its defocus was not fitted."""
+    heights_um: Sequence[float] = ()
+    """With all in focus, its lowest and its highest."""
 
     @property
     def defocus_um(self) -> float:
@@ -288,10 +292,12 @@ def summarise(
     }
     notes, doubts = [], []
     if checked:
-        notes.append(
-            f"Pupil: defocus {_span(defocus, '+z.0f', 'µm')}, other aberration "
-            f"{_span(aberration, '.2f', 'rad')}."
-        )
+        heights = [height for tile in checked for height in tile.heights_um]
+        focus = f"defocus {_span(defocus, '+z.0f', 'µm')}, other "
+        focus *= not (heights or checked[0].is_sliced)
+        notes.append(f"Pupil: {focus}aberration {_span(aberration, '.2f', 'rad')}.")
+        if heights:
+            notes.append(f"Height: {_span(heights, '+z.0f', 'µm')}.")
     if dark_level > 0:
         notes.append(f"Removed a dark level of {dark_level:.3g}, with stray light.")
     for count, kind in ((hot, "hot or dead"), (saturated, "saturated")):

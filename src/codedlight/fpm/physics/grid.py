@@ -7,7 +7,7 @@ middle, and the loss ignores the pad around them, so the specimen need not be pe
 Pairs are in (y, x) order here, where the setup's are (x, y).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, pi, sqrt
 
@@ -380,6 +380,8 @@ class TileGrid:
     ) -> Tensor:
         """The noiseless intensities (frames, y, x) of a specimen, unpadded and binned."""
         model = intensities if differentiable else predict
+        if spectrum.ndim == 3:  # ``system`` asks only whether there are slices.
+            instrument = replace(instrument, slices=spectrum)
         system, bins = self.system(instrument, self.modes), self.binning
         return model(spectrum, system, self.shape, bins)[:, *self.unpadded][:, ::bins, ::bins]
 

@@ -3,6 +3,7 @@
 o is the complex specimen (..., y, x) on a result's grid, and I(o) its frames' intensities under
 ``physics.simulation``. v is (..., frames, y, x), and the other symbols are ``physics.camera``'s.
 With several wavelengths, o has a colour axis before y, and so has v unless a Bayer filter mixes it.
+With ``[optics] depths_um``, o has an axis of sections before those.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from codedlight.core.errors import InputError
 from codedlight.core.microscope import Operator
 from codedlight.fpm.physics.camera import bayer_masks, response
 from codedlight.fpm.physics.sampling import upsampling
-from codedlight.fpm.physics.simulation import frames_of
+from codedlight.fpm.physics.simulation import by_colour, frames_of
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.workload import check_frames, check_instrument
 
@@ -34,7 +35,7 @@ class FpmOperator(Operator):
     def forward(self, image: Tensor) -> Tensor:
         image, setup = as_tensor(image, self._device, "image", real=False), self._setup
         leading, shape = self._shapes(tuple(image.shape))
-        fields = image.to(torch.complex64).reshape(-1, setup.channels, *image.shape[-2:])
+        fields = by_colour(setup, image.to(torch.complex64))
         images = zip(setup.set_numbers(leading).ravel().tolist(), fields, strict=True)
         saved = torch.stack([self._saved(*each, shape) for each in images])
         colour = saved.shape[1:2] if setup.colour_scans > 1 else ()
@@ -42,11 +43,11 @@ class FpmOperator(Operator):
 
     def _shapes(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, int]]:
         """The leading axes of an image, and the shape of its frames."""
-        colour, zoom = (self._setup.channels,) * (self._setup.channels > 1), self._zoom
-        own = len(colour) + 2
-        if len(shape) < own or shape[-own:-2] != colour or shape[-2] % zoom or shape[-1] % zoom:
+        inner, zoom = self._setup.optics.image_axes, self._zoom
+        own = len(inner) + 2
+        if len(shape) < own or shape[-own:-2] != inner or shape[-2] % zoom or shape[-1] % zoom:
             raise InputError(
-                f"image is shaped {shape}. Give ({', '.join(map(str, ('...', *colour)))}, y, x), "
+                f"image is shaped {shape}. Give ({', '.join(map(str, ('...', *inner)))}, y, x), "
                 f"with {zoom} pixels each way to a camera pixel, as a result has."
             )
         frame_shape = shape[-2] // zoom, shape[-1] // zoom

@@ -99,6 +99,12 @@ class Optics(Table):
         return self
 
     @property
+    def image_axes(self) -> tuple[int, ...]:
+        """The lengths of an image's own axes before y and x: any depths, then any colours."""
+        depths, colours = len(self.depths_um), len(self.wavelength_nm)
+        return (depths,) * (depths > 0) + (colours,) * (colours > 1)
+
+    @property
     def pixel_um(self) -> float:
         """The camera's pixel, as seen at the specimen."""
         return self.camera_pixel_um / self.magnification

@@ -14,6 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.relief import ORDERS, term_maps
+from codedlight.fpm.setup import Optics
 from codedlight.fpm.solvers.tile import Tile
 from codedlight.fpm.solvers.tomography import Tomography, lowest
 
@@ -21,6 +22,10 @@ BLOCK_PERIODS, FEWEST_BLOCKS = 5.0, 3
 """A block's side, in units of λ / NA, and the fewest along each side of a tile."""
 OUTLIER_DEPTHS = (2.0, 1.0, 0.5, 0.25, 0.25)
 """Each round of the surface's fit discounts blocks that are so many depths of field from it."""
+CHANCE = 1.2
+"""On bare glass, a block's best depth leaves up to so many times less than the usual one."""
+LEAST_WEIGHT = 1e-3
+"""What the stated focus counts for in each block. It holds where there is nothing to see."""
 STIFFNESS = 1e-3
 """How firmly each term stays at zero against all the blocks, times its degree to the fourth."""
 
@@ -44,25 +49,27 @@ def block_heights(tomography: Tomography) -> Blocks:
     left = torch.stack([tomography.unexplained(depth)[inside] for depth in depths_um])
     costs = adaptive_avg_pool2d(left, blocks).cpu().numpy().astype(float) + 1e-20
     least = costs.min(axis=0)
-    weights = np.log(np.median(costs, axis=0) / least) ** 2
+    weights = np.log(np.median(costs, axis=0) / least / CHANCE).clip(min=0) ** 2
     return Blocks(
         lowest(depths_um, costs), weights, float(least.sum() / costs.sum(axis=(1, 2)).min())
     )
 
 
-def surface_through(blocks: Blocks, depth_of_field_um: float) -> Array:
+def surface_through(blocks: Blocks, optics: Optics) -> Array:
     """The mean height, and then the terms of a relief."""
     heights_um, weights, _ = blocks
     maps = term_maps(*((2 * np.arange(n) + 1) / n - 1 for n in heights_um.shape))
     design = np.c_[np.ones(heights_um.size), maps.reshape(len(maps), -1).T]
-    heights_um, weights = heights_um.ravel(), weights.ravel() + 1e-12
+    heights_um, weights = heights_um.ravel() - optics.defocus_um[0], weights.ravel() + 1e-12
     ridge = np.diag(STIFFNESS * weights.sum() * np.r_[0, ORDERS.sum(axis=1) ** 4.0])
+    ridge += LEAST_WEIGHT * design.T @ design
     terms = np.zeros(len(ridge))
     terms[0] = np.quantile(heights_um, 0.5, weights=weights, method="inverted_cdf")
     for depths in OUTLIER_DEPTHS:
-        misses = (heights_um - design @ terms) / (depths * depth_of_field_um)
+        misses = (heights_um - design @ terms) / (depths * optics.depth_of_field_um)
         weighted = design.T * weights / (1 + misses**2) ** 2
         terms = np.linalg.solve(weighted @ design + ridge, weighted @ heights_um)
+    terms[0] += optics.defocus_um[0]
     return terms
 
 
@@ -71,6 +78,6 @@ def with_surface(tile: Tile) -> Tile:
     tomography, grid, terms = Tomography(tile, tile.initial), tile.grid, tile.initial.pupil_terms
     if not tomography.informative:
         return replace(tile, initial=replace(tile.initial, relief=np.zeros(len(ORDERS))))
-    found = surface_through(block_heights(tomography), grid.setup.optics.depth_of_field_um)
+    found = surface_through(block_heights(tomography), grid.setup.optics)
     initial = replace(tile.initial, pupil_terms=np.r_[found[0], terms[1:]], relief=found[1:])
     return replace(tile, initial=initial)

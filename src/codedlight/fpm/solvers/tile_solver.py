@@ -34,7 +34,7 @@ from codedlight.fpm.solvers.rendering import (
     render_slow_phase,
 )
 from codedlight.fpm.solvers.screening import screened_tile
-from codedlight.fpm.solvers.sectioning import sections
+from codedlight.fpm.solvers.sectioning import heights_um, sections
 from codedlight.fpm.solvers.tile import Tile, make_tile
 
 if TYPE_CHECKING:
@@ -106,16 +106,20 @@ class TileSolver:
         images, slow, intervals, diagnostics = [], [], [], []
         for fit, shift in zip(fits, shifts, strict=True):
             shift_px = (shift * self.zoom).tolist()
-            for own in (
-                [fit.estimate] if self.all_in_focus else sections(fit.tile.grid, fit.estimate)
-            ):
+            grid, found = fit.tile.grid, replace(fit.diagnostics, shift_px=shift.tolist())
+            for own in [fit.estimate] if self.all_in_focus else sections(grid, fit.estimate):
                 images.append(render(fit.tile, own, self.zoom, shift_px, fit.in_movie))
                 slow.append(render_slow_phase(fit.tile, own, self.zoom))
-            found = replace(fit.diagnostics, shift_px=shift.tolist())
             if (period_px := self._longest_period_px) is not None:
-                unseen_rad, seen_rad = unseen_and_seen_rad(images[-1], slow[-1], period_px)
+                whole = images[-1], slow[-1]
+                if grid.is_thick:
+                    whole = render(*fit[:2], self.zoom), render_slow_phase(*fit[:2], self.zoom)
+                unseen_rad, seen_rad = unseen_and_seen_rad(*whole, period_px)
                 found = replace(found, unseen_rad=unseen_rad, seen_rad=seen_rad)
-            diagnostics.append(found)
+            if self.all_in_focus:
+                extremes = heights_um(grid, fit.estimate)[grid.unpadded].aminmax()
+                found = replace(found, heights_um=list(map(float, extremes)))
+            diagnostics.append(replace(found, is_sliced=grid.holds_focus))
             if self.intervals:  # A model that had no usable frames leaves them at zero.
                 intervals.append(
                     np.zeros_like(images[-1])
