@@ -21,6 +21,7 @@ SECTIONS = (
     "fpm_fields",
     "fpm_cells",
     "fpm_timelapse",
+    "fpm_slides",
     "hybrid",
     "trust_fpm",
     "fpm_instruments",

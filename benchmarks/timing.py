@@ -18,11 +18,11 @@ def timed(job, repeats=3):
     return result, min(times)
 
 
-def command(*arguments):
+def command(*arguments, module="codedlight"):
     """Run ``codedlight`` in a new process. Returns its seconds and peak memory in MB."""
     import psutil
 
-    line = [sys.executable, "-m", "codedlight", *map(str, arguments)]
+    line = [sys.executable, "-m", module, *map(str, arguments)]
     start, peak = time.perf_counter(), 0
     with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

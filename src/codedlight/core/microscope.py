@@ -237,6 +237,12 @@ class Microscope(Protocol[SetupT]):
         """The instrument as the data show it. None if this microscope trusts its setup."""
         return None
 
+    def locate(
+        self, setup: SetupT, settings: Settings, data: Sliceable, progress: Progress
+    ) -> Calibration[SetupT] | None:
+        """The setup with its fields where these data put them, if that shapes the image."""
+        return None
+
     def confirm(self, capture: Capture[SetupT], settings: Settings, progress: Progress) -> Remarks:
         """For the verb ``calibrate``: doubts of a calibrated capture that only its images raise."""
         return Remarks()

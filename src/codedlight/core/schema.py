@@ -6,6 +6,7 @@ reader puts the file's content in a field of type ``InMemory`` beside it, so tha
 """
 
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -31,6 +32,8 @@ FORMAT = 1
 """The newest capture format that this release reads, and the one that it writes."""
 FILE_KEYS = ("file", "dark", "flat", "indices", "response")
 """The keys that can name a file, in any table."""
+FARTHEST_UM = 1e7
+"""No stage is ten metres long."""
 
 
 def _frozen_copy(values: Any) -> Array | None:
@@ -128,6 +131,25 @@ class Axes(Table):
     """The width of each arrival-time bin of h."""
     period_ns: float | None = Field(None, gt=0)
     """From one pulse of the laser to the next."""
+    positions_um: tuple[tuple[float, float], ...] | None = None
+    """Where the centre of each frame of p lies on the slide, as (x, y)."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _positions_name_a_lone_axis(cls, keys: Any) -> Any:
+        placed = isinstance(keys, dict) and keys.get("positions_um") is not None
+        return {"names": ("p",)} | keys if placed else keys
+
+    @field_validator("positions_um", mode="before")
+    @classmethod
+    def _pairs(cls, positions: Any) -> Any:
+        if positions is None:
+            return None
+        with suppress(ValueError, TypeError):
+            table = np.array(positions, float)
+            if table.shape[1:] == (2,) and len(table) and abs(table).max() < FARTHEST_UM:
+                return table.tolist()
+        raise ValueError("give an x and a y in micrometres for each field: [[0, 0], [750, 0]].")
 
     @field_validator("names")
     @classmethod
@@ -138,7 +160,8 @@ class Axes(Table):
 
     @model_validator(mode="after")
     def _keys_have_their_axes(self) -> Self:
-        for key, name in (("wavelengths_nm", "c"), ("bin_ns", "h"), ("period_ns", "h")):
+        axes = {"wavelengths_nm": "c", "bin_ns": "h", "period_ns": "h", "positions_um": "p"}
+        for key, name in axes.items():
             if getattr(self, key) is not None and name not in self.names:
                 raise ValueError(f'{key} describes the axis {name}. Add "{name}" to names.')
         if self.wavelengths_nm == ():
@@ -164,6 +187,11 @@ class Axes(Table):
             raise InputError(
                 f"there are {channels} channels, but {len(self.wavelengths_nm)} values in [axes] "
                 "wavelengths_nm. Give one for each channel, and check the order of names."
+            )
+        if self.positions_um and lengths.get("p") not in (None, len(self.positions_um)):
+            raise InputError(
+                f"there are {lengths['p']} fields, but {len(self.positions_um)} pairs in [axes] "
+                "positions_um. Give one for each field, and check the order of names."
             )
         if bins and self.bin_ns is None:
             raise InputError("[axes] bin_ns is missing. Add the width of one arrival-time bin.")

@@ -62,14 +62,20 @@ class Fpm(Microscope[FpmSetup]):
 
     def layout(self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
         from codedlight.fpm.reconstruction import layout
+        from codedlight.fpm.slides.fields import mosaic_layout
 
+        if settings.stitch:
+            return mosaic_layout(setup, settings, data_shape)
         return layout(setup, settings, data_shape)
 
     def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
         from codedlight.fpm import dpc
         from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
+        from codedlight.fpm.slides.engine import SlideEngine
 
+        if settings.stitch:
+            return SlideEngine(setup, settings, calibrated)
         if dpc.is_chosen(setup, settings):
             return DpcEngine(setup, settings, calibrated)
         return FpmEngine(setup, settings, calibrated)
@@ -92,7 +98,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm import dpc
         from codedlight.fpm.diagnostics.report import sections
         from codedlight.fpm.dpc import report
+        from codedlight.fpm.slides.report import mosaic_sections
 
+        if settings.stitch:
+            return mosaic_sections(capture, result, settings, progress)
         if dpc.is_chosen(capture.setup, settings):
             return report.sections(capture, result, settings, progress)
         return sections(capture, result, settings, progress)
@@ -141,8 +150,18 @@ class Fpm(Microscope[FpmSetup]):
         self, capture: Capture[FpmSetup], settings: Settings, progress: Progress
     ) -> Calibration[FpmSetup]:
         from codedlight.fpm.calibration.capture import calibrate
+        from codedlight.fpm.slides.focus import calibrate_slide
 
+        if capture.setup.axes.positions_um and "p" in capture.axis_names:
+            return calibrate_slide(capture, settings, progress)
         return calibrate(capture, settings, progress)
+
+    def locate(
+        self, setup: FpmSetup, settings: Settings, data: Sliceable, progress: Progress
+    ) -> Calibration[FpmSetup] | None:
+        from codedlight.fpm.slides.stage import locate
+
+        return locate(setup, settings, data, progress) if settings.stitch else None
 
     def with_calibration(self, setup: FpmSetup, known: FpmSetup) -> FpmSetup:
         from codedlight.fpm.calibration.capture import with_calibration

@@ -73,7 +73,9 @@ def write_page(
     """Write the report at the path that ``staged_report`` gave."""
     microscope = capture.setup.microscope
     with blaming(capture.source):
-        if result.kind != capture.setup.kind or result.layout.series_shape != capture.leading_shape:
+        lengths = zip(capture.axis_names, capture.leading_shape, strict=True)
+        leading = tuple(n for axis, n in lengths if axis != "p" or not result.settings.stitch)
+        if result.kind != capture.setup.kind or result.layout.series_shape != leading:
             raise InputError(
                 f"the result, shaped {result.layout.shape}, was not made from this capture. "
                 "Give the capture that was reconstructed."

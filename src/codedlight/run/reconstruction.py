@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -48,7 +49,8 @@ class Reconstructor:
     ) -> None:
         self.setup, self.settings, self.microscope = setup, settings, setup.microscope
         self.microscope.check_options(settings)
-        self._engine = self.microscope.engine(setup, settings, calibration and calibration.setup)
+        self._fitted = calibration and calibration.setup
+        self._engine = self.microscope.engine(setup, settings, self._fitted)
         self._known = Remarks((*setup.origin_notes, *notes))
         self._known += calibration.remarks if calibration else Remarks()
         self._record = provenance_of(setup, settings, self._known)
@@ -92,23 +94,32 @@ class Reconstructor:
         self, data: Sliceable, progress: Progress, out: PathLike | None, paths: list[Path]
     ) -> Result:
         """The image of ``data``: in memory, or at the scratch ``paths`` that stand for ``out``."""
-        layout = self.microscope.layout(self.setup, self.settings, tuple(data.shape))
+        located = self.microscope.locate(self.setup, self.settings, data, progress)
+        run = self if located is None else self._with_fields(located)
+        layout = self.microscope.layout(run.setup, self.settings, tuple(data.shape))
         names = self.settings.companions
         layouts = [layout, *(companion_layout(layout, name) for name in names)]
         if out is None:
             held = list(map(InMemory, layouts))
-            provenance = self._run(data, held, None, progress)
+            provenance = run._run(data, held, None, progress)
             pairs = zip(held, layouts, strict=True)
             image, *rest = (Result(one.image, own, provenance, one.phase) for one, own in pairs)
         else:
             with ExitStack() as files:
                 writers = list(map(files.enter_context, map(writing, paths, layouts)))
-                provenance = self._run(data, writers, _resume_folder(out), progress)
+                provenance = run._run(data, writers, _resume_folder(out), progress)
                 for writer in writers:
                     writer.provenance |= provenance
             image, *rest = map(open_result, paths)
         maps: dict[str, Any] = dict(zip(names, rest, strict=True))
         return self.microscope.result(replace(image, **maps))
+
+    def _with_fields(self, located: Calibration[Any]) -> "Reconstructor":
+        """A copy for data whose fields lie so. Its provenance keeps the stated setup."""
+        run = copy(self)
+        run.setup, run._known = located.setup, self._known + located.remarks
+        run._engine = self.microscope.engine(located.setup, self.settings, self._fitted)
+        return run
 
     def _run(
         self, data: Sliceable, sinks: Sequence[Sink], folder: Path | None, progress: Progress

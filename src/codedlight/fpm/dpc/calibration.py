@@ -52,7 +52,7 @@ def _busiest_window(capture: Capture[FpmSetup], used: FpmSetup, scan: tuple[int,
     return Window(top, left, height, width)
 
 
-def _first_lit(
+def first_lit(
     capture: Capture[FpmSetup], used: FpmSetup, channel: int
 ) -> tuple[LitFrames, Remarks]:
     """The first image that holds signal in this colour, or else the last."""
@@ -148,7 +148,7 @@ def calibrate(
     optics, remarks = [used.channel(c).optics for c in range(count)], [Remarks()] * count
     for done, channel in enumerate(sorted(range(count), key=lambda c: abs(c - count // 2))):
         progress("calibrating", done, count)
-        frames, remarks[channel] = _first_lit(capture, used, channel)
+        frames, remarks[channel] = first_lit(capture, used, channel)
         if frames.blank or len(frames.lit) < used.frame_count:
             continue
         if not source_known:

@@ -194,7 +194,9 @@ def _focused(setup: FpmSetup, frames: Array, focus: Change) -> tuple[_Solved, bo
     return best._replace(setup=focus(best.setup, _best_steps(cost, 0, 0))), ambiguous
 
 
-def fit_instrument(setup: FpmSetup, frames: Array, with_source: bool) -> tuple[FpmSetup, bool]:
+def fit_instrument(
+    setup: FpmSetup, frames: Array, with_source: bool, with_aberrations: bool = True
+) -> tuple[FpmSetup, bool]:
     """One colour's setup with the pupil, and if asked the source, that its frames show.
 
     The flag is set if they do not show on which side of the focus the specimen lies.
@@ -206,6 +208,8 @@ def fit_instrument(setup: FpmSetup, frames: Array, with_source: bool) -> tuple[F
     setup = _with_source(setup, patches) if with_source else setup
     focus = partial(_with_term, 0, FOCUS_STEP_DEPTHS * setup.optics.depth_of_field_um)
     (setup, _, halves), ambiguous = _focused(setup, frames, focus)
+    if not with_aberrations:
+        return setup, ambiguous
     if (astigmatic := _tried(setup, _aberration(ASTIGMATISM), halves)) is not setup:
         setup = _tried(astigmatic, [focus], halves, FOCUS_STEPS)  # It may have hidden the focus.
     return _tried(setup, _aberration(COMA), halves), ambiguous

@@ -18,6 +18,7 @@ from codedlight import __version__
 from codedlight.core.arrays import Array, Sliceable
 from codedlight.fpm.diagnostics.verdict import TileDiagnostics
 from codedlight.fpm.physics.sampling import Window
+from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.series import RunSolver
 from codedlight.fpm.solvers.tile_solver import SolvedTile
 from codedlight.run.cluster import on_cluster
@@ -106,7 +107,7 @@ def solved_runs(
 
     A key covers all that its tile depends on: its whole run's frames, the solver and its model.
     """
-    job = __version__.encode() + model_digest + _fingerprint(solver) if store.folder else b""
+    job = model_digest + fingerprint(solver.solver.setup, solver) if store.folder else b""
     waiting: deque[list[str]] = deque()
 
     def jobs() -> Iterator[tuple[list[int], Window, Array | None]]:
@@ -129,11 +130,11 @@ def solved_runs(
             yield keys, not tiles
 
 
-def _fingerprint(solver: RunSolver) -> bytes:
-    setup = solver.solver.setup
+def fingerprint(setup: FpmSetup, options: object) -> bytes:
+    """All but the frames and the model that stored work depends on. ``options`` count by repr."""
     tables = [table for table in (setup.leds, setup.frames, setup.patterns) if table]
     arrays = [v for table in tables for v in vars(table).values() if isinstance(v, np.ndarray)]
-    stated = repr(solver) + setup.model_dump_json()
+    stated = __version__ + repr(options) + setup.model_dump_json()
     return stated.encode() + b"".join(sha256(array.tobytes()).digest() for array in arrays)
 
 

@@ -26,7 +26,7 @@ SEGMENTS = 8
 DEGREE = 3
 """Of p_t along each axis."""
 PHASE_RIDGE = 0.5 + 2.0 * np.add.outer(range(DEGREE + 1), range(DEGREE + 1)).ravel() ** 1.5
-"""How firmly each term of ``_terms`` stays at zero, against 1 for a segment's disagreement."""
+"""How firmly each term of ``legendre_terms`` stays at zero, against 1 for a segment's disagreement."""
 BRIGHTNESS_RIDGE = 0.5
 """The same for g_t."""
 IGNORED_SHARE = 0.2
@@ -46,14 +46,41 @@ class _Comparison(NamedTuple):
     """Of their amplitudes."""
 
 
-def _terms(part: Window, tile: Window) -> Array:
+def legendre_terms(part: Window, tile: Window) -> Array:
     """The Legendre terms of a tile's p_t, at the middle of a part of it."""
     y = (2 * (part.top - tile.top) + part.height) / tile.height - 1
     x = (2 * (part.left - tile.left) + part.width) / tile.width - 1
     return np.asarray(np.outer(legvander(y, DEGREE), legvander(x, DEGREE)).ravel())
 
 
-def _ramp(length: int) -> Array:
+def legendre_surface(
+    coefficients: Array, shape: tuple[int, int], part: tuple[slice, slice]
+) -> Array:
+    """The sum of ``legendre_terms`` with these coefficients, over a part of a tile of this shape."""
+    y, x = (
+        legvander(((np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1)[side], DEGREE)
+        for n, side in zip(shape, part, strict=True)
+    )
+    return np.asarray(y @ coefficients.reshape(DEGREE + 1, -1).astype(np.float32) @ x.T)
+
+
+def compared(old: Array, new: Array) -> tuple[complex, float]:
+    """``coherence`` and ``log_ratio`` of two views of one place, as in ``_Comparison``."""
+    powers = np.array([np.vdot(part, part).real for part in (old, new)]) + 1e-30
+    coherence = complex(np.vdot(new, old) / np.sqrt(powers[0]) / np.sqrt(powers[1]))
+    return coherence, float(np.log(powers[0] / powers[1]) / 2)
+
+
+def in_columns(tiles: Array, terms: Array, count: int) -> sparse.csr_array:
+    """A design whose rows hold these terms (rows, terms) in the columns of one of ``count`` tiles."""
+    height, width = terms.shape
+    columns = (tiles[:, None] * width + np.arange(width)).ravel()
+    rows = np.repeat(np.arange(height), width)
+    return sparse.csr_array((terms.ravel(), (rows, columns)), (height, count * width))
+
+
+def ramp(length: int) -> Array:
+    """A tile's weight across an overlap, from its free edge inwards."""
     across = ((np.arange(length) + 0.5) / length - IGNORED_SHARE) / (1 - 2 * IGNORED_SHARE)
     return np.asarray(np.sin(np.pi / 2 * across.clip(0, 1)) ** 2 + 1e-6)
 
@@ -63,8 +90,8 @@ def _blend_weights(spans: list[tuple[int, int]]) -> dict[tuple[int, int], Array]
     weights = {(start, stop): np.ones(stop - start) for start, stop in spans}
     for before, after in pairwise(spans):
         shared = before[1] - after[0]
-        weights[before][-shared:] *= _ramp(shared)[::-1]
-        weights[after][:shared] *= _ramp(shared)
+        weights[before][-shared:] *= ramp(shared)[::-1]
+        weights[after][:shared] *= ramp(shared)
     total = np.zeros(spans[-1][1])
     for span, weight in weights.items():
         total[slice(*span)] += weight
@@ -98,11 +125,8 @@ class Stitching:
                 for segment in _segments(window, other):
                     old = fetch(earlier)[segment.inside(other)]
                     new = fetch(later)[segment.inside(window)]
-                    powers = np.array([np.vdot(part, part).real for part in (old, new)]) + 1e-30
-                    coherence = complex(np.vdot(new, old) / np.sqrt(powers[0]) / np.sqrt(powers[1]))
-                    log_ratio = float(np.log(powers[0] / powers[1]) / 2)
-                    terms = _terms(segment, other), _terms(segment, window)
-                    yield _Comparison(earlier, later, *terms, coherence, log_ratio)
+                    terms = legendre_terms(segment, other), legendre_terms(segment, window)
+                    yield _Comparison(earlier, later, *terms, *compared(old, new))
 
     def _match(self) -> None:
         earlier, later, old, new, coherence, log_ratio = map(
@@ -113,20 +137,13 @@ class Stitching:
             own = later == tile
             turned = coherence[own] * np.exp(1j * self.phases[earlier[own], 0])
             self.phases[tile, 0] = np.angle(turned.sum())
-        rows = np.repeat(np.arange(len(later)), width)
-
-        def placed(tiles: Array, terms: Array) -> sparse.csr_array:
-            columns = (tiles[:, None] * width + np.arange(width)).ravel()
-            return sparse.csr_array((terms.ravel(), (rows, columns)), (len(later), count * width))
-
-        design = placed(later, new) - placed(earlier, old)
+        design = in_columns(later, new, count) - in_columns(earlier, old, count)
         wanted = np.angle(coherence * np.exp(-1j * (design @ self.phases.ravel())))
         weights = abs(coherence) ** 4
-        self.phases += _ridge(design, wanted, weights, np.tile(PHASE_RIDGE, count)).reshape(
-            count, -1
-        )
+        ridge = np.tile(PHASE_RIDGE, count)
+        self.phases += ridge_fit(design, wanted, weights, ridge).reshape(count, -1)
         ridge = np.full(count, BRIGHTNESS_RIDGE)
-        self.log_scales = _ridge(design[:, ::width], log_ratio, weights, ridge)
+        self.log_scales = ridge_fit(design[:, ::width], log_ratio, weights, ridge)
 
     def read(self, region: Window, band: slice = slice(None)) -> Array:
         """The blended image over ``region``, or over a band of its rows."""
@@ -150,11 +167,7 @@ class Stitching:
 
     def _phasors(self, number: int, rows: slice, columns: slice) -> Array:
         """exp(i p_t) over a part of one tile."""
-        y, x = (
-            (np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1 for n in self.windows[number].shape
-        )
-        coefficients = self.phases[number].reshape(DEGREE + 1, -1).astype(np.float32)
-        phase = legvander(y[rows], DEGREE) @ coefficients @ legvander(x[columns], DEGREE).T
+        phase = legendre_surface(self.phases[number], self.windows[number].shape, (rows, columns))
         phasors = np.empty(phase.shape, np.complex64)
         phasors.real, phasors.imag = np.cos(phase), np.sin(phase)
         return phasors
@@ -176,7 +189,8 @@ def _segments(one: Window, other: Window) -> Iterator[Window]:
             yield Window(middle[0], low, middle[1], high - low)
 
 
-def _ridge(design: sparse.csr_array, wanted: Array, weights: Array, ridge: Array) -> Array:
+def ridge_fit(design: sparse.csr_array, wanted: Array, weights: Array, ridge: Array) -> Array:
+    """The x that minimises Σ weights (design x − wanted)² + Σ ridge x²."""
     weighted = design.T @ sparse.diags_array(weights)
     normal = (weighted @ design + sparse.diags_array(ridge)).tocsc()
     return np.asarray(spsolve(normal, weighted @ wanted))
