@@ -4,11 +4,12 @@
 
 c_f is a field's corner, whose fraction of a pixel is taken up by Lanczos interpolation. g_f and p_f
 are those of ``levels``. The weights w_f fall to nothing across each overlap. Where no field lies,
-an image is zero and a height is NaN.
+an image is bare glass, an interval zero and a height NaN.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import pi
 
@@ -29,6 +30,8 @@ LOBES = 5
 """Of the Lanczos kernel. With fewer, a shift by half a pixel dulls the finest detail."""
 RIM_PX = 3
 """A field's rim is continued so far. Else the mosaic would have slivers of nothing at its sides."""
+GLASS_PERCENTILE = 95
+"""Bare glass is taken to be as bright as this percentile of the amplitude."""
 
 
 def as_complex(amplitude: Array, phase: Array) -> Array:
@@ -114,12 +117,28 @@ class Blend:
         for field, part, weights in found:
             yield field, part, np.outer(*weights) / total[part.inside(block)]
 
+    def _covered(self, block: Window) -> Array:
+        covered = np.zeros(block.shape, bool)
+        for field in self.fields:
+            if part := block.overlap(field.window.grown(RIM_PX)):
+                covered[part.inside(block)] = True
+        return covered
+
+    @cached_property
+    def _glass(self) -> float:
+        """From the middle row of each field."""
+        windows = (field.window for field in self.fields)
+        middles = (Window(w.top + w.height // 2, w.left, 1, w.width) for w in windows)
+        rows = [field.parts(row)[0] for field, row in zip(self.fields, middles, strict=True)]
+        return float(np.percentile(rows, GLASS_PERCENTILE))
+
     def write_image(self, sink: Sink, block: Window) -> None:
         """The whole turns of the phase are those of the fields."""
         image, slow = np.zeros(block.shape, np.complex64), np.zeros(block.shape, np.float32)
         for field, part, share in self._shares(block):
             for total, own in zip((image, slow), field.image(part), strict=True):
                 total[part.inside(block)] += share * own
+        image[~self._covered(block)] = self._glass
         phase = np.angle(image)
         phase += np.float32(2 * pi) * np.round((slow - phase) / np.float32(2 * pi))
         sink.write(image, self.fields[0].plane, (block.top, block.left), phase)
@@ -128,11 +147,9 @@ class Blend:
         """For the half-widths of intervals, and for heights, which are smooth."""
         plane, is_interval = self.fields[0].plane, self.fields[0].file.layout.is_complex
         total = np.zeros((1 + is_interval, *block.shape), np.float32)
-        covered = np.zeros(block.shape, bool)
         for field, part, share in self._shares(block):
             total[:, *part.inside(block)] += share * field.parts(part, with_phase=False)
-            covered[part.inside(block)] = True
         if is_interval:
             sink.write(total[0].astype(np.complex64), plane, (block.top, block.left), total[1])
         else:
-            sink.write(np.where(covered, total[0], np.nan), plane, (block.top, block.left))
+            sink.write(np.where(self._covered(block), total[0], np.nan), plane, (block.top, block.left))

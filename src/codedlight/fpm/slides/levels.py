@@ -20,10 +20,10 @@ from codedlight.core.arrays import Array
 from codedlight.core.series import pieces
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.slides.blending import PlacedField
+from codedlight.fpm.slides.matching import without_rim
 from codedlight.fpm.slides.placing import Pair
 from codedlight.fpm.solvers.stitching import (
     DEGREE,
-    IGNORED_SHARE,
     PHASE_RIDGE,
     compared,
     in_columns,
@@ -62,7 +62,7 @@ def _patches(fields: Sequence[PlacedField], pair: Pair) -> Iterator[_Patch]:
     shared = windows[0].overlap(windows[1])
     if shared is None:
         return
-    inner = shared.grown(-int(IGNORED_SHARE * min(shared.shape)))
+    inner = without_rim(shared)
     share = max(np.divide(shared.shape, windows[0].shape))  # Fields that meet at a corner say less.
     (one, one_phase), (other, other_phase) = (fields[number].image(inner) for number in pair)
     if abs(compared(one, other)[1]) > -np.log(DARKEST):

@@ -3,7 +3,7 @@
     ρ(d) = Σ a(r) b(r − d) / √(Σ a² Σ b²)
 
 Each sum runs over what the sketches a and b have in common at the offset d of the second from the
-first. A peak of ρ counts if chance is unlikely to have made it, by Fisher's z = artanh ρ and the
+first. A peak of ρ is sure if chance is unlikely to have made it, by Fisher's z = artanh ρ and the
 number of independent details that it rests on. Its curvature says how well it fixes each direction,
 so stripes say nothing of the way along them. Offsets are (y, x), in pixels of the sketches.
 
@@ -20,11 +20,14 @@ from scipy import fft, ndimage
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.slides.sketches import contrast
+from codedlight.fpm.solvers.stitching import IGNORED_SHARE
 
 NARROWEST_PX = 4
 """A narrower overlap shows little but the fields' rims."""
-LEAST_CORRELATION, LEAST_SIGMAS = 0.5, 5.0
-"""What a peak needs. Thousands of offsets are tried, so chance gives up to about four sigmas."""
+LEAST_CORRELATION = 0.5
+"""Two views of one place correlate better, even through noise or at another focus."""
+SURE_SIGMAS = 5.0
+"""Thousands of offsets are tried, so chance gives peaks of up to about four sigmas."""
 BEST_CORRELATION = 0.98
 """Higher peaks differ by how they are sampled, and not by how well they fit."""
 AS_GOOD = 0.35
@@ -46,6 +49,11 @@ class Peak(NamedTuple):
     @property
     def z(self) -> float:
         return float(np.arctanh(self.correlation))
+
+    @property
+    def sure(self) -> bool:
+        """Whether it holds with no support. One round cell, say, matches any other."""
+        return self.sigmas > SURE_SIGMAS
 
 
 class Agreement(NamedTuple):
@@ -75,9 +83,16 @@ def _overlap(first: Array, second: Array, offset: Array) -> tuple[Array, Array]:
     return one, ndimage.shift(other, (0, *(offset - np.round(offset))), order=1, mode="nearest")
 
 
+def without_rim(overlap: Window) -> Window:
+    """The part of an overlap where both fields count. A field is poor near its edge."""
+    return overlap.grown(-int(IGNORED_SHARE * min(overlap.shape)))
+
+
 def agreement(first: Array, second: Array, offset: Array) -> Agreement:
     """How alike two sketches are in their overlap, and how much they show there."""
     one, other = _overlap(first, second, offset)
+    whole = Window(0, 0, *one.shape[1:])
+    one, other = (_cut(own, without_rim(whole)) for own in (one, other))
     low, high = sorted(map(contrast, (one, other)))
     return Agreement(float((one * other).sum(axis=0).mean()) / (low * high + 1e-20), (low, high))
 
@@ -139,6 +154,5 @@ def peaks(first: Array, second: Array, expected: Array, reach: int) -> list[Peak
             break
         energy = np.square(_overlap(first, second, peak.offset)[0]).sum(axis=0, dtype=float)
         details = details_a_pixel * energy.sum() ** 2 / (np.square(energy).sum() + 1e-60)
-        if (sigmas := peak.z * np.sqrt(max(details - 3, 0))) > LEAST_SIGMAS:
-            best.append(peak._replace(sigmas=sigmas))
+        best.append(peak._replace(sigmas=peak.z * np.sqrt(details)))
     return best

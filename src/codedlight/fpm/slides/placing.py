@@ -43,8 +43,25 @@ FAINT = 0.004
 """A sketch with less contrast shows only dust and noise."""
 PLAIN_MATCH = 0.9
 """Where glass meets glass at the expected offset, any other must correlate so well."""
+LIKELY_ERRORS = 4.0
+"""In deviations of e_i. A peak that is not sure counts only so near to where the stage puts it."""
 CLEARLY_NEARER = 2.0
 """One of a repeating specimen's offsets must be this much nearer to the expected than the next."""
+ROUNDS = 3
+"""Each choice of such offsets shows better where to expect the others."""
+
+
+class Candidates(NamedTuple):
+    """The offsets that a seam allows, the best first."""
+
+    peaks: list[Peak]
+    shows_detail: bool
+    """Whether either field does at the stated offset."""
+
+    @property
+    def only(self) -> Peak | None:
+        """The offset, if it is sure and has no rival."""
+        return self.peaks[0] if len(self.peaks) == 1 and self.peaks[0].sure else None
 
 
 class Seam(NamedTuple):
@@ -80,17 +97,17 @@ def _faint(sketches: Sketches) -> float:
     return max(FAINT, FAINT_SHARE * float(sketches.contrasts.max()))
 
 
-def candidates(sketches: Sketches, stated: Array) -> dict[Pair, list[Peak]]:
-    """The offsets that each seam allows, near the stated one."""
+def candidates(sketches: Sketches, stated: Array) -> dict[Pair, Candidates]:
+    """Those of each pair that may overlap, near its stated offset."""
     reach, found = max(round(REACH * sketches.shape.max()), LEAST_REACH_PX), {}
     for i, j in neighbours(stated, sketches.shape, -reach / 2):
         first, second, expected = sketches[i], sketches[j], stated[j] - stated[i]
         peaks = matching.peaks(first, second, expected, reach)
-        if peaks and peaks[0].correlation < PLAIN_MATCH:
-            there = matching.agreement(first, second, expected)
-            alike = there.correlation > LEAST_CORRELATION
-            peaks = peaks if alike or there.contrasts[1] > _faint(sketches) else []
-        found[i, j] = peaks
+        correlation, (_, high) = matching.agreement(first, second, expected)
+        shows_detail = high > _faint(sketches)
+        if not shows_detail and correlation < LEAST_CORRELATION:
+            peaks = [peak for peak in peaks if peak.correlation > PLAIN_MATCH]
+        found[i, j] = Candidates(peaks, shows_detail)
     return found
 
 
@@ -121,44 +138,43 @@ def _fitted(stated: Array, shape: Array, offsets: dict[Pair, Peak]) -> Placement
     return Placement(stated, np.zeros((2, 2)), {})
 
 
-def surely_placed(stated: Array, shape: Array, found: dict[Pair, list[Peak]]) -> Placement:
+def surely_placed(stated: Array, shape: Array, found: dict[Pair, Candidates]) -> Placement:
     """By the seams that allow one offset only. The positions' mean is zero."""
-    return _fitted(stated, shape, {pair: own[0] for pair, own in found.items() if len(own) == 1})
+    return _fitted(stated, shape, {pair: own.only for pair, own in found.items() if own.only})
 
 
-def _nearest(peaks: list[Peak], expected: Array) -> tuple[Peak, bool]:
-    """Also whether it is clearly the nearest. Peaks along one stripe are no rivals."""
-    best, *others = sorted(peaks, key=lambda peak: np.hypot(*(peak.offset - expected)))
-    near = CLEARLY_NEARER * np.hypot(*(best.offset - expected))
-    gaps = (
-        peak.offset - best.offset for peak in others if np.hypot(*(peak.offset - expected)) < near
-    )
-    return best, all(gap @ best.precision @ gap < CONTRADICTION**2 for gap in gaps)
+def _chosen(peaks: list[Peak], expected: Array, shape: Array) -> Peak | None:
+    """The peak that is clearly the nearest. Peaks along one stripe are no rivals."""
+    distances = np.array([np.hypot(*(peak.offset - expected)) for peak in peaks])
+    best, nearest = peaks[distances.argmin()], distances.min()
+    close = np.flatnonzero(distances < CLEARLY_NEARER * nearest)
+    gaps = (peaks[rival].offset - best.offset for rival in close)
+    alone = all(gap @ best.precision @ gap < CONTRADICTION**2 for gap in gaps)
+    likely = best.sure or nearest < LIKELY_ERRORS * OWN_ERROR * shape.max()
+    return best if alone and likely else None
 
 
 def place(sketches: Sketches, stated: Array) -> tuple[Placement, list[Seam]]:
     """The positions that all the seams give, and how each seam then looks."""
-    found = candidates(sketches, stated)
-    sure = surely_placed(stated, sketches.shape, found)
-    chosen = {pair: _nearest(own, sure.offset(pair)) for pair, own in found.items() if len(own) > 1}
-    clear = {pair: peak for pair, (peak, is_clear) in chosen.items() if is_clear}
-    placed, faint, seams = _fitted(stated, sketches.shape, sure.used | clear), _faint(sketches), []
-    for pair in neighbours(placed.positions, sketches.shape):
-        offset = placed.offset(pair)
-        correlation, (low, high) = matching.agreement(sketches[pair[0]], sketches[pair[1]], offset)
-        outcome: Outcome
+    found, shape, faint = candidates(sketches, stated), sketches.shape, _faint(sketches)
+    placed = sure = surely_placed(stated, shape, found)
+    undecided = {pair: own.peaks for pair, own in found.items() if own.peaks and not own.only}
+    for _ in range(ROUNDS):
+        chosen = {pair: _chosen(own, placed.offset(pair), shape) for pair, own in undecided.items()}
+        placed = _fitted(stated, shape, sure.used | {k: peak for k, peak in chosen.items() if peak})
+    seams = []
+    for pair in neighbours(placed.positions, shape):
+        first, second = (sketches[number] for number in pair)
+        correlation, (low, high) = matching.agreement(first, second, placed.offset(pair))
+        repeats = sum(peak.sure for peak in undecided.get(pair, ())) > 1
+        # A speck of dust is in one field only, so one field's detail must be strong to count.
+        detailed = low > faint or high * FAINT_SHARE > faint
+        outcome: Outcome = "blank"
         if pair in placed.used:
-            outcome = "repeats" if pair in clear else "matched"
-        elif correlation < LEAST_CORRELATION:
-            # A speck of dust is in one field only, so one field's detail must be strong to count.
-            outcome = "disagrees" if low > faint or high * FAINT_SHARE > faint else "blank"
-        else:
-            outcome = "blank"
-        if pair in chosen and pair not in placed.used and low > faint:
-            outcome = (
-                "repeats"
-                if _nearest(found[pair], offset)[1] and outcome == "blank"
-                else "ambiguous"
-            )
+            outcome = "repeats" if len(undecided.get(pair, ())) > 1 else "matched"
+        elif detailed and repeats and not chosen[pair]:
+            outcome = "ambiguous"
+        elif detailed and correlation < LEAST_CORRELATION:
+            outcome = "disagrees"
         seams.append(Seam(pair, outcome, correlation))
     return placed, seams

@@ -6,6 +6,7 @@ The stated one stands unless another's seams match clearly better.
 
 from collections.abc import Iterator
 from itertools import product
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,15 +18,19 @@ from codedlight.core.settings import Settings
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.slides import placing, sketches
 from codedlight.fpm.slides.fields import Fields, mosaic_layout, stated_positions_um
-from codedlight.fpm.slides.matching import AS_GOOD, LEAST_SIGMAS, Peak
-from codedlight.fpm.slides.placing import Pair
+from codedlight.fpm.slides.matching import AS_GOOD, SURE_SIGMAS
+from codedlight.fpm.slides.placing import Candidates, Pair
+
+Found: TypeAlias = dict[Pair, Candidates]
 
 ORIENTATIONS = [
     np.diag(signs)[:, ::order] for order in (1, -1) for signs in product((1, -1), repeat=2)
 ]
 """Each takes the stage's (y, x) to the camera's. The likeliest come first."""
-OVERRULING_SIGMAS = 1.5 * LEAST_SIGMAS
+OVERRULING_SIGMAS = 1.5 * SURE_SIGMAS
 """Eight orientations give chance more tries than one."""
+UNMATCHED_SIGMAS = 3.0
+"""What it counts against an orientation that a seam shows detail, but matches nowhere."""
 FEWEST_SEAMS = 4
 """Fewer cannot tell the stage's turn and scale from the fields' own errors."""
 
@@ -40,16 +45,19 @@ def raw_sketches(fields: Fields, settings: Settings, progress: Progress) -> Iter
         progress("surveying", number + 1, len(fields))
 
 
-def _lead(one: dict[Pair, list[Peak]], other: dict[Pair, list[Peak]]) -> float:
-    """The sigmas of the seams that match clearly better in ``one``."""
-    return sum(
-        peaks[0].sigmas
-        for pair, peaks in one.items()
-        if peaks and (not other.get(pair) or peaks[0].z > other[pair][0].z + AS_GOOD)
-    )
+def _lead(one: Found, other: Found) -> float:
+    """The sigmas of the seams that fare clearly better in ``one``."""
+    total, nothing = 0.0, Candidates([], shows_detail=False)
+    for pair, own in one.items():
+        peaks, shows_detail = other.get(pair, nothing)
+        if own.peaks and not peaks:
+            total += own.peaks[0].sigmas + UNMATCHED_SIGMAS * shows_detail
+        elif own.peaks and own.peaks[0].z > peaks[0].z + AS_GOOD:
+            total += own.peaks[0].sigmas
+    return total
 
 
-def _oriented(drawn: sketches.Sketches, stated: Array) -> tuple[Array, dict[Pair, list[Peak]]]:
+def _oriented(drawn: sketches.Sketches, stated: Array) -> tuple[Array, Found]:
     """The best of ``ORIENTATIONS``, and the offsets that its seams allow."""
     best, found = ORIENTATIONS[0], placing.candidates(drawn, stated)
     for orientation in ORIENTATIONS[1:]:
