@@ -176,8 +176,8 @@ def stages(seeds, cache):
     print(
         "3 × 3 fields of 49 × 96² that overlap by a fifth, with `--quality fast --no-calibrate`. "
         "Every stage has the first row's faults, and 1 µm of jitter. A mosaic is wrong if a field "
-        f"lies over {MISPLACED_UM:g} µm from its place, unless all its overlaps are blank. Figures are "
-        f"the worst of those of {len(seeds)} slides that are not doubted, over the whole mosaic.\n"
+        f"lies over {MISPLACED_UM:g} µm from its place, unless all its overlaps are blank. "
+        f"Figures are the worst of those of {len(seeds)} slides that are not doubted.\n"
     )
     rows = []
     for name, case in CASES.items():
@@ -250,9 +250,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the simulated frames")
     asked = parser.parse_args()
-    print(
-        "## FPM: whole slides\n\nAll are simulated, by code that shares nothing with codedlight.\n"
-    )
+    print("## FPM: whole slides\n\nAll are simulated by independent code.\n")
     for name in asked.parts or parts:
         parts[name](range(asked.first_seed, asked.first_seed + asked.seeds), asked.cache)
 

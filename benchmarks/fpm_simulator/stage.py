@@ -1,6 +1,7 @@
 """A stage that carries a large slide under a rig, and does not go quite where it is told."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import fft
@@ -31,7 +32,7 @@ class Stage:
     def __call__(self, told_um, random):
         """Where the frames' centres (fields, xy) really lie on the slide."""
         heading = np.sign(np.diff(told_um, axis=0, prepend=told_um[:1]))
-        for before, row in zip(heading, heading[1:], strict=False):
+        for before, row in pairwise(heading):
             row[row == 0] = before[row == 0]
         reached = told_um - self.backlash_um / 2 * heading
         reached = reached + self.jitter_um * random.standard_normal(told_um.shape)
@@ -42,7 +43,7 @@ class Stage:
 
 
 def piece(slide, centre_px, shape):
-    """Samples (y, x) about a point (x, y) that lies so many camera pixels from the slide's middle."""
+    """Samples (y, x) about a point (x, y) so many camera pixels from the slide's middle."""
     corner = (np.array(slide.transmission.shape) - shape) / 2 + centre_px[::-1] * slide.zoom
     first, rim = np.floor(corner).astype(int), 8 * slide.zoom
     sides = (np.arange(-rim, side + rim) + at for at, side in zip(first, shape, strict=True))

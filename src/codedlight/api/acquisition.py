@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -59,6 +59,8 @@ def acquire(
     interval_s: float | None = None,
     z_planes: int | None = None,
     z_step_um: float | None = None,
+    grid: tuple[int, int] | None = None,
+    overlap: float | None = None,
     live: bool | Callable[[LiveImage], None] = False,
     method: str | None = None,
     model: "ModelLike | None" = None,
@@ -95,6 +97,10 @@ def acquire(
         Focal planes in a stack, which is centred on the present focus.
     z_step_um : float, optional
         Between focal planes.
+    grid : tuple of int, optional
+        FPM: step the stage over so many ``(columns, rows)`` of fields, centred on where it is.
+    overlap : float, optional
+        The share of a frame that neighbouring fields have in common. By default 0.15.
     live : bool or callable
         Reconstruct meanwhile. A function is called with the newest ``LiveImage``, from another
         thread.
@@ -105,7 +111,8 @@ def acquire(
     instrument : Instrument, optional
         Your own devices, in place of those that the setup names.
     stop : threading.Event, optional
-        Setting it ends the recording after the time point in progress.
+        Setting it ends the recording after the time point in progress, or a grid's first time point
+        after the field in progress.
     overwrite : bool
         Replace what codedlight wrote there before. Inputs and other files are never replaced.
     progress : callable
@@ -124,10 +131,13 @@ def acquire(
         if chosen and not live:
             raise InputError(f"{chosen[0]} shapes the live view. Add --live, or leave it out.")
         plan = {"mode": mode, "time_points": time_points, "seconds": seconds, "z_planes": z_planes}
-        hardware = _plan(setup, plan)
+        hardware = _plan(setup, plan | {"grid": grid, "overlap": overlap})
         spacing = _given({"interval_s": interval_s, "z_step_um": z_step_um})
         axes = axes_of(setup.replace(axes=vars(setup.axes) | spacing).axes, hardware)
         recorder = setup.microscope.recorder(setup, hardware)
+        if hardware.grid:
+            _check_grid(recorder, setup.cycle > 1 and bool(live))
+            settings = replace(settings, neighbours=0)  # The image before is of another field.
     home = source.parent if source else Path.cwd()
     inputs = [*files, *([home / hardware.virtual.specimen] if hardware.virtual.specimen else [])]
     with recording_in(Path(out), recorder.series, overwrite, inputs) as recording, blaming(source):
@@ -150,7 +160,18 @@ def _plan(setup: Setup, plan: dict[str, Any]) -> Hardware:
     keys = dict(setup.hardware or {})
     if plan["time_points"] is not None or plan["seconds"] is not None:
         keys |= {"time_points": None, "seconds": None}
+    if plan["overlap"] is not None and not (plan["grid"] or keys.get("grid")):
+        raise InputError("overlap is between the fields of a grid. Add --grid, or leave it out.")
     return Hardware.of(keys | _given(plan))
+
+
+def _check_grid(recorder: Recorder, shows_cycle: bool) -> None:
+    if not recorder.steps_grids:
+        raise InputError("only an FPM microscope steps over a grid. Leave it out.")
+    if shows_cycle:
+        raise InputError(
+            "the live view cannot follow cycling patterns from field to field. Leave out --live."
+        )
 
 
 def _run(

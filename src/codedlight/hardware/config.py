@@ -1,5 +1,6 @@
 """The ``[hardware]`` table of a setup. ``docs/hardware.md`` explains each key."""
 
+import math
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
@@ -8,15 +9,18 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from codedlight.core.errors import InputError
-from codedlight.core.schema import Table, explain
+from codedlight.core.schema import Table, explain, within
 
 Mode: TypeAlias = Literal["patterns", "wide-field", "confocal", "pairs", "registration"]
 FrameSide: TypeAlias = Annotated[int, Field(ge=16, le=2048)]
 Row: TypeAlias = tuple[float, float, float]
+Span: TypeAlias = tuple[float, float]
+GridSide: TypeAlias = Annotated[int, Field(ge=1, le=100)]
 
 
 class Device(Table):
@@ -78,6 +82,26 @@ class StageTable(Device):
     config: str | None = None
 
 
+class XyStageTable(StageTable):
+    """What carries the slide."""
+
+    settle_ms: float = Field(200.0, ge=0, le=60_000)
+    """How long a Micro-Manager stage shakes after it says that it has arrived."""
+    travel_um: tuple[Span, Span] | None = None
+    """The least and most that its x, and then its y, may be told."""
+    mirror_x: bool = False
+    mirror_y: bool = False
+    """Whether a frame moves to lower columns or rows of the slide as this coordinate rises."""
+    swapped: bool = False
+    """Whether its x moves the frame along the image's y, and its y along the image's x."""
+
+    @model_validator(mode="after")
+    def _travel_ascends(self) -> Self:
+        if any(least >= most for least, most in self.travel_um or ()):
+            raise ValueError("travel_um is [[least x, most x], [least y, most y]]. Give it so.")
+        return self
+
+
 class LaserTable(Device):
     driver: Literal["micro-manager"] = "micro-manager"
     config: str | None = None
@@ -119,14 +143,35 @@ class Hardware(Table):
     time_points: PositiveInt | None = None
     seconds: float | None = Field(None, gt=0, allow_inf_nan=True)
     z_planes: PositiveInt = 1
+    grid: tuple[GridSide, GridSide] | None = None
+    """FPM: the columns and rows of fields. One field alone is no grid, and becomes None."""
+    overlap: float = 0.15
+    """The share of a frame that neighbouring fields have in common."""
     projector: ProjectorTable | None = None
     counter: CounterTable | None = None
     leds: LedsTable | None = None
     camera: CameraTable | None = None
     stage: StageTable | None = None
+    xy_stage: XyStageTable | None = None
     laser: LaserTable | None = None
     confocal: ConfocalTable = ConfocalTable()
     virtual: VirtualTable = VirtualTable()
+
+    @field_validator("grid")
+    @classmethod
+    def _several_fields(cls, grid: tuple[int, int] | None) -> tuple[int, int] | None:
+        return None if grid == (1, 1) else grid
+
+    @field_validator("overlap")
+    @classmethod
+    def _a_share(cls, overlap: float) -> float:
+        within("overlap", overlap, 0, 0.9, "Give it as a share of the frame, such as 0.15.")
+        return overlap
+
+    @property
+    def images(self) -> int:
+        """How many make one time point."""
+        return self.z_planes * math.prod(self.grid or ())
 
     @classmethod
     def of(cls, keys: dict[str, Any]) -> Self:

@@ -20,7 +20,7 @@ STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 def connect(recorder: Recorder, hardware: Hardware, folder: Path, opened: ExitStack) -> Instrument:
     """The devices that this acquisition needs. ``opened`` closes them. Files lie in ``folder``."""
     needs = [*recorder.devices, *["laser"] * bool(hardware.laser)]
-    needs += ["stage"] * (hardware.z_planes > 1)
+    needs += ["stage"] * (hardware.z_planes > 1) + ["xy_stage"] * bool(hardware.grid)
     tables = {name: getattr(hardware, name) for name in needs}
     named = [table for table in vars(hardware).values() if isinstance(table, Device)]
     any_real = any(table.driver != "virtual" for table in named)

@@ -135,6 +135,16 @@ class FocusStage(Protocol):
         """Move, and return once it has arrived."""
 
 
+class XyStage(Protocol):
+    """What carries the slide from field to field."""
+
+    def position_um(self) -> tuple[float, float]:
+        """Where it is now, as (x, y)."""
+
+    def move_to(self, x_um: float, y_um: float) -> None:
+        """Move, and return once it has arrived and stands still."""
+
+
 @dataclass(frozen=True)
 class Instrument:
     """The devices of one microscope. ``origin`` labels its data if they are not real."""
@@ -148,6 +158,7 @@ class Instrument:
     before_time_point: Callable[[int, float], None] | None = None
     """Called with a time point's number and the seconds so far: to move to a new field, say."""
     laser: Laser | None = None
+    xy_stage: XyStage | None = None
 
     def lights_off(self) -> None:
         """Darken every source, even if one of them fails."""

@@ -1,10 +1,11 @@
-"""What every acquisition does around its frames: the time points, the focal planes, the record."""
+"""What every acquisition does around its frames: time points, fields, focal planes, the record."""
 
 import itertools
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -18,6 +19,7 @@ from codedlight.core.schema import Axes, AxisName, Setup
 from codedlight.hardware.config import Hardware
 from codedlight.hardware.devices import Instrument, needed
 from codedlight.hardware.exposure import FrameGrabber
+from codedlight.hardware.grid import Grid
 from codedlight.hardware.live import Live
 from codedlight.hardware.virtual import ORIGIN
 from codedlight.io.outputs.recording import TIMES_NAME, GrowingArray, Recording
@@ -36,13 +38,15 @@ class Recorder(ABC):
     """One microscope's part in an acquisition."""
 
     devices: Sequence[str]
-    """The fields of ``Instrument`` that it needs, beside a stage and a laser."""
+    """The fields of ``Instrument`` that it needs, beside the stages and a laser."""
     series: Sequence[str]
     """What the files or folders of its data are named after."""
     pixel_um: float | None
     """Of the images that the live view shows."""
     needs_solver = True
     """False where what is recorded is an image already."""
+    steps_grids = False
+    """Whether it calls ``Session.lay_grid``."""
 
     def drivers(self) -> Mapping[str, Callable[[Any], Any]]:
         """What opens a device from its table, for drivers that must be told of the setup."""
@@ -61,6 +65,8 @@ def axes_of(stated: Axes, hardware: Hardware) -> Axes:
     """The leading axes that this plan gives."""
     timed = hardware.seconds is not None or (hardware.time_points or 1) > 1
     names: list[AxisName] = ["t"] if timed else []
+    if hardware.grid:
+        names.append("p")
     if hardware.z_planes > 1:
         names.append("z")
         if stated.z_step_um is None:
@@ -82,6 +88,7 @@ class Session:
         self.instrument, self.stop = Instrument(), stop
         self.live: Live | None = None
         self._home_um: float | None = None
+        self._grid: Grid | None = None
         self._notes: list[str] = []
         self.problems: list[str] = []
         self.time_points = hardware.time_points or (math.inf if hardware.seconds else 1)
@@ -120,13 +127,21 @@ class Session:
             elapsed = time.perf_counter() - self.started_s
             self._progress(self._stage_name, min(elapsed, seconds), min(seconds, 2 * elapsed + 1e6))
         else:
-            total = min(self.time_points * self.hardware.z_planes, 1e9)
+            total = min(self.time_points * self.hardware.images, 1e9)
             self._progress(self._stage_name, self.frames + part, total)
 
     def grabber(self) -> FrameGrabber:
         """The camera, ready for metering and retakes."""
         camera, virtual = needed(self.instrument.camera, "camera"), self.instrument.origin == ORIGIN
         return FrameGrabber(camera, self.hardware.camera, virtual, self.report)
+
+    def lay_grid(self, frame_um: tuple[float, float]) -> None:
+        """Before ``begin``: place the fields, for frames of this width and height on the slide."""
+        self._grid = Grid(needed(self.instrument.xy_stage, "xy_stage"), self.hardware, frame_um)
+        self.axes = self.axes.replace(positions_um=self._grid.positions_um)
+        width_mm, height_mm = (np.ptp(self._grid.positions_um, axis=0) + frame_um) / 1000
+        count = len(self._grid.positions_um)
+        self.note(f"The grid's {count} fields cover {width_mm:.3g} × {height_mm:.3g} mm.")
 
     def begin(
         self,
@@ -143,7 +158,8 @@ class Session:
 
         def described(plan: Axes) -> Setup:
             """Each frame holds any channels and bins, after the axes of the plan."""
-            names, spacing = (*plan.names, *setup.axes.joint), {"interval_s", "z_step_um"}
+            names = (*plan.names, *setup.axes.joint)
+            spacing = {"interval_s", "z_step_um", "positions_um"}
             axes = setup.axes.replace(names=names, **plan.model_dump(include=spacing))
             return setup.replace(axes=axes, **fresh)
 
@@ -172,19 +188,41 @@ class Session:
         self._times.take_back(frames)
 
     def places(self) -> Iterator[tuple[int, ...]]:
-        """The index of each frame in turn, once its time has come and the focus is there."""
+        """The index of each frame in turn, once its time has come and the stages are there."""
         for number in self._time_points():
             when = (number,) if "t" in self.axes.names else ()
-            if "z" not in self.axes.names:
-                yield when
-                continue
-            stage, planes = needed(self.instrument.stage, "stage"), self.hardware.z_planes
-            home_um = self._home_um = (
-                stage.position_um() if self._home_um is None else self._home_um
-            )
-            for plane in range(planes):
-                stage.move_to(home_um + (plane - (planes - 1) / 2) * (self.axes.z_step_um or 0))
-                yield (*when, plane)
+            for where in self._fields(may_stop=not number):
+                yield from ((*when, *where, *plane) for plane in self._planes())
+
+    def turn(self, place: tuple[int, ...]) -> int:
+        """How many images of its own field come before the one at ``place``."""
+        at = dict(zip(self.axes.names, place, strict=True))
+        return at.get("t", 0) * self.hardware.z_planes + at.get("z", 0)
+
+    def _fields(self, may_stop: bool) -> Iterator[tuple[int, ...]]:
+        """Only the first time point can end early. The others must have the same fields."""
+        if self._grid is None:
+            yield ()
+            return
+        for number in range(count := len(self._grid.positions_um)):
+            if number and may_stop and self.stop.is_set():
+                self.report(f"Stopped after {number} of the {count} fields.")
+                names = tuple(name for name in self.axes.names if name != "p" or number > 1)
+                kept = self._grid.positions_um[:number] if number > 1 else None
+                self._describe(self.axes.replace(names=names, positions_um=kept))
+                return
+            self._grid.go_to(number)
+            yield (number,)
+
+    def _planes(self) -> Iterator[tuple[int, ...]]:
+        if "z" not in self.axes.names:
+            yield ()
+            return
+        stage, planes = needed(self.instrument.stage, "stage"), self.hardware.z_planes
+        home_um = self._home_um = stage.position_um() if self._home_um is None else self._home_um
+        for plane in range(planes):
+            stage.move_to(home_um + (plane - (planes - 1) / 2) * (self.axes.z_step_um or 0))
+            yield (plane,)
 
     def _time_points(self) -> Iterator[int]:
         interval_s, late = self.axes.interval_s or 0.0, False
@@ -214,9 +252,12 @@ class Session:
             yield number
 
     def restore(self) -> None:
-        """Return the focus to where it was, and state the interval that was really kept."""
-        if self._home_um is not None and self.instrument.stage is not None:
-            self.instrument.stage.move_to(self._home_um)
+        """Return the stages to where they were, and state the interval that was really kept."""
+        with ExitStack() as stages:  # One that fails does not hold the other back.
+            if self._grid is not None:
+                stages.callback(self._grid.go_home)
+            if self._home_um is not None and self.instrument.stage is not None:
+                stages.callback(self.instrument.stage.move_to, self._home_um)
         if self._measured_interval_s:
             self.axes = self.axes.replace(interval_s=self._measured_interval_s)
             self._measured_interval_s = None

@@ -1,5 +1,6 @@
 """``codedlight acquire``."""
 
+import re
 import sys
 from contextlib import nullcontext
 from typing import Annotated, Literal
@@ -8,6 +9,7 @@ import typer
 
 from codedlight.cli.streams import screen
 from codedlight.cli.terminal import OutFolder, Overwrite, SetupArgument, progress_bars, tell
+from codedlight.core.errors import InputError
 from codedlight.core.progress import silent
 
 EXIT_INTERRUPTED = 130
@@ -17,6 +19,12 @@ MOST_TOLD = 10
 
 
 Mode = Literal["patterns", "wide-field", "confocal", "pairs", "registration"]
+
+
+def _columns_and_rows(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", text)):
+        raise InputError(f"the grid '{text}' is not valid. Give columns and rows, such as 4x3.")
+    return int(found[1]), int(found[2])
 
 
 def command(
@@ -32,6 +40,12 @@ def command(
     ] = None,
     z_planes: Annotated[int | None, typer.Option(min=1, help="Focal planes in a stack.")] = None,
     z_step: Annotated[float | None, typer.Option(metavar="UM", help="Between planes.")] = None,
+    grid: Annotated[
+        str | None, typer.Option(metavar="COLUMNSxROWS", help="FPM: step the stage over fields.")
+    ] = None,
+    overlap: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of neighbouring fields. By default 0.15.")
+    ] = None,
     live: Annotated[bool, typer.Option("--live", help="Reconstruct and show as it goes.")] = False,
     model: Annotated[str | None, typer.Option(help="For the live view.")] = None,
     method: Annotated[str | None, typer.Option(help="For the live view.")] = None,
@@ -58,6 +72,8 @@ def command(
                 interval_s=interval,
                 z_planes=z_planes,
                 z_step_um=z_step,
+                grid=None if grid is None else _columns_and_rows(grid),
+                overlap=overlap,
                 live=live and LiveView(out / LIVE_NAME, screen()),
                 method=method,
                 model=model,

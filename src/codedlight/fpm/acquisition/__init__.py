@@ -19,6 +19,7 @@ class FpmRecorder(Recorder):
     """Records scans with an LED array and a camera."""
 
     devices, series = ("leds", "camera"), ("frames",)
+    steps_grids = True
 
     def __init__(self, setup: FpmSetup, hardware: Hardware) -> None:
         if hardware.mode != "patterns":

@@ -33,11 +33,14 @@ def colours_of(setup: FpmSetup) -> list[Colour]:
 
 
 def record(setup: FpmSetup, session: Session) -> None:
-    """Meter, take dark frames, and then scan at every time point and focal plane."""
+    """Meter, take dark frames, and then scan at every time point, field and focal plane."""
     leds, grabber = needed(session.instrument.leds, "leds"), session.grabber()
     colours = colours_of(setup)
     if session.instrument.laser is not None:
         session.note("The microscope's shutter stays closed, so only the LEDs light the specimen.")
+    if session.hardware.grid:
+        height, width = grabber.take(grabber.table.shortest_ms, "a dark frame").shape
+        session.lay_grid((width * setup.optics.pixel_um, height * setup.optics.pixel_um))
     setup, levels = _as_driven(setup.first(None), leds.steps)
     exposures_ms = _exposures(setup, levels, colours, leds, grabber, session)
     usual_ms = np.sort(exposures_ms, axis=0)[len(levels) // 2]
@@ -57,7 +60,7 @@ def record(setup: FpmSetup, session: Session) -> None:
     session.begin(setup.replace(frames=frames), data_files={"frames": "frames"})
     axes, saturated = session.axes.names, set()
     for place in session.places():
-        turn = session.frames % setup.cycle
+        turn = session.turn(place) % setup.cycle
         shown = list(zip(levels[turn], exposures_ms[turn].tolist(), strict=True))
         for channel, colour in enumerate(colours):
             names, index = ((*axes, "c"), (*place, channel)) if len(colours) > 1 else (axes, place)

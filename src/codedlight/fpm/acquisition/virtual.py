@@ -8,13 +8,21 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.fpm import specimens
+from codedlight.fpm.acquisition import slide
 from codedlight.fpm.acquisition.scans import colours_of
 from codedlight.fpm.physics import camera, simulation
 from codedlight.fpm.physics.sampling import upsampling
 from codedlight.fpm.setup import FpmSetup, Frames
 from codedlight.hardware.config import Hardware, VirtualTable
 from codedlight.hardware.devices import Colour, Instrument
-from codedlight.hardware.virtual import ORIGIN, VirtualStage, drifted, take_time, users_specimen
+from codedlight.hardware.virtual import (
+    ORIGIN,
+    VirtualStage,
+    VirtualXyStage,
+    drifted,
+    take_time,
+    users_specimen,
+)
 
 OFFSET_MM, ROTATION_DEG, DEFOCUS_UM, BRIGHTNESS_SPREAD = (0.3, -0.2), 0.6, 4.0, 0.04
 """The errors of a carefully built instrument. ``misalignment`` multiplies them."""
@@ -64,16 +72,22 @@ class VirtualFpm:
                 bayer=setup.frames.bayer, bayer_colour=setup.frames.bayer_colour, dark=DARK_LEVEL
             ),
         )
-        zoom = upsampling(setup)
-        shape = (table.frame_shape[0] * zoom, table.frame_shape[1] * zoom)
+        self._hardware, self._zoom = hardware, (zoom := upsampling(setup))
+        shape = slide.slide_shape(hardware, zoom)
         self._specimen_at = _moving_specimen(table, shape, setup.optics.pixel_um / zoom, folder)
         self.specimen, self._step = self._specimen_at(0), 0
         self.levels = np.zeros(leds.count)
         self._colour: Colour = "white"
         self._stage, self._exposure_ms = VirtualStage(), 1.0
+        self.xy_stage = VirtualXyStage(table)
         self._rendered: dict[int, tuple[tuple[float, ...], Array]] = {}
         self.instrument = Instrument(
-            leds=self, camera=self, stage=self._stage, origin=ORIGIN, before_time_point=self._move
+            leds=self,
+            camera=self,
+            stage=self._stage,
+            origin=ORIGIN,
+            before_time_point=self._move,
+            xy_stage=self.xy_stage,
         )
 
     def _move(self, number: int, time_s: float) -> None:
@@ -92,12 +106,23 @@ class VirtualFpm:
 
     def _each_led(self, channel: int) -> Array:
         """The clean frame of every LED alone, (leds, y, x). LEDs are incoherent, so these add."""
-        state, optics = (self._stage.z_um, self._step), self.true_setup.optics
+        state = (self._stage.z_um, self._step, *self.xy_stage.place_um.tolist())
         if self._rendered.get(channel, [None])[0] != state:
-            focused = optics.replace(defocus_um=[z + self._stage.z_um for z in optics.defocus_um])
-            setup, shape = self.true_setup.replace(optics=focused), self._table.frame_shape
-            self._rendered[channel] = state, simulation.render(setup, self.specimen, shape, channel)
+            self._rendered[channel] = state, self._render(channel)
         return self._rendered[channel][1]
+
+    def _render(self, channel: int) -> Array:
+        optics, place_um, specimen = self.true_setup.optics, self.xy_stage.place_um, self.specimen
+        rim = slide.MARGIN_PX * bool(self._hardware.grid)
+        height, width = shape = np.add(self._table.frame_shape, 2 * rim).tolist()
+        if self._hardware.grid:
+            centre_px = place_um[::-1] / optics.pixel_um * self._zoom
+            specimen = slide.view(specimen, centre_px, np.multiply(shape, self._zoom))
+        away_um = self._stage.z_um + slide.height_um(self.true_setup, self._hardware, place_um)
+        focused = optics.replace(defocus_um=[z + away_um for z in optics.defocus_um])
+        setup = self.true_setup.replace(optics=focused)
+        frames = simulation.render(setup, specimen, (height, width), channel)
+        return frames[:, rim : height - rim, rim : width - rim]
 
     def snap(self) -> Array:
         began, setup, lit = time.perf_counter(), self.true_setup, np.flatnonzero(self.levels)

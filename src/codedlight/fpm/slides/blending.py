@@ -152,4 +152,6 @@ class Blend:
         if is_interval:
             sink.write(total[0].astype(np.complex64), plane, (block.top, block.left), total[1])
         else:
-            sink.write(np.where(self._covered(block), total[0], np.nan), plane, (block.top, block.left))
+            sink.write(
+                np.where(self._covered(block), total[0], np.nan), plane, (block.top, block.left)
+            )

@@ -67,7 +67,9 @@ class SlideEngine:
             Fields(self.setup, data),
         )
         mosaic = mosaic_layout(self.setup, self.settings, data.shape)
-        maps = {name: companion_layout(field, name) for name in self.settings.companions}
+        maps: dict[str, Layout] = {
+            name: companion_layout(field, name) for name in self.settings.companions
+        }
         resumable = destination.resume_folder is not None
         with ExitStack() as scratch:
             folder = destination.resume_folder or Path(scratch.enter_context(TemporaryDirectory()))
@@ -123,7 +125,7 @@ class SlideEngine:
         bins = sketches.binning(self.setup, field.shape[-2:], field.pixel_um, solved=True)
 
         def read(number: int, plane: tuple[int, ...], rows: slice) -> Array:
-            return blending.as_complex(*store.file(number).read(plane, rows))
+            return blending.as_complex(*store.file(number).read(plane, rows))[None]
 
         def sketch(number: int) -> Array:
             progress("matching", time * count + number + 1, mosaic.length("t") * count)

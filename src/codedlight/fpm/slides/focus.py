@@ -28,7 +28,7 @@ from codedlight.fpm.solvers import opening
 from codedlight.run.threads import one_thread_each
 
 MOST_TRIED = 3
-"""The field with most detail may be a fold or a bubble. If it is doubted, the next ones get a turn."""
+"""The most detailed field may hold a fold or a bubble. If it is doubted, the next get a turn."""
 
 
 def calibrate_slide(

@@ -38,7 +38,7 @@ LAMP_RIDGE = np.array([0.01])
 OWN_RIDGE = np.select([_Y + _X == 0, _Y + _X == 1], [0.01, 0.3], PHASE_RIDGE)
 SHARED_RIDGE = np.select([_Y + _X == 1, (_Y | _X) == 2], [1.0, 0.01], 10.0)
 """How firmly each term of a_f, of q_f and of v or u stays at zero, against 1 for a patch. A lens
-shades evenly about its axis, and a shared slope could pass for a step from each field to the next."""
+shades evenly about its axis, and a shared slope could pass for a step between fields."""
 OUTLIERS = (0.03, 0.15)
 """In log amplitude and in radians: a patch that stays so far off counts half."""
 ROUNDS = 3

@@ -98,14 +98,14 @@ def agreement(first: Array, second: Array, offset: Array) -> Agreement:
 
 
 def _correlations(first: Array, second: Array, centre: Array, reach: int) -> Array:
-    """ρ at each whole offset within ``reach`` of ``centre``. It is NaN where too little overlaps."""
+    """ρ at each whole offset within ``reach`` of ``centre``. NaN where too little overlaps."""
     parts = _parts(first, second, centre, reach)
     one, other = map(_cut, (first, second), parts)
     corners = np.array([(part.top, part.left) for part in parts])
     lags = (centre - corners[0] + corners[1])[:, None] + np.arange(-reach, reach + 1)
     shape = [
         fft.next_fast_len(side + int(abs(own).max()), real=True)
-        for side, own in zip(np.maximum(*(part.shape for part in parts)), lags, strict=True)
+        for side, own in zip(np.maximum(parts[0].shape, parts[1].shape), lags, strict=True)
     ]
     products = (fft.rfft2(one, shape) * fft.rfft2(other, shape).conj()).sum(axis=0)
     products = fft.irfft2(products, shape)[np.ix_(*lags)]
@@ -146,7 +146,7 @@ def peaks(first: Array, second: Array, expected: Array, reach: int) -> list[Peak
         height = min(height, BEST_CORRELATION)
         precision = curvature / (2 * UNCERTAINTY * (1 - height))
         precision = precision @ np.linalg.inv(np.eye(2) + FINEST_PX**2 * precision)
-        peak = Peak(centre + (y, x) - reach + step, height, 0.0, precision)
+        peak = Peak(centre + np.array([y, x]) - reach + step, height, 0.0, precision)
         found.append((peak, float(np.trace(curvature)) / (2 * np.pi * height)))
     best: list[Peak] = []
     for peak, details_a_pixel in sorted(found, key=lambda each: -each[0].correlation):

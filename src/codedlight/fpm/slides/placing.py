@@ -32,7 +32,7 @@ Pair: TypeAlias = tuple[int, int]
 Outcome: TypeAlias = Literal["matched", "repeats", "blank", "ambiguous", "disagrees"]
 
 REACH, LEAST_REACH_PX = 0.12, 10
-"""A seam is looked for within this share of a frame. Two degrees and 5% in scale take half of it."""
+"""A seam is looked for within this share of a frame. 2° and 5% in scale take half of it."""
 STAGE_ERROR, OWN_ERROR = 0.03, 0.01
 """The deviations of A, and of e_i as a share of a frame."""
 NEIGHBOURS = 8

@@ -1,4 +1,4 @@
-"""The sections of a mosaic's report: a map of its fields, and then a part of one field in detail."""
+"""The sections of a mosaic's report: a map of its fields, and a part of one field in detail."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,7 +28,11 @@ from codedlight.report.parts import Panel, Section
 from codedlight.run.reconstruction import Reconstructor
 
 FIELD_LOOKS = {"fits": LOOKS["passed"], "doubtful": LOOKS["fit"], "unchecked": LOOKS["untested"]}
-SEAM_MARKS = {"matched": ("o", "passed"), "repeats": ("s", "halves"), "blank": ("_", "untested")}
+SEAM_MARKS = {
+    "matched": ("o", LOOKS["passed"]),
+    "repeats": ("s", LOOKS["halves"]),
+    "blank": ("_", LOOKS["untested"]),
+}
 """The marker and the tile's look that stand for a seam's outcome. A doubted seam is a red cross."""
 LONGEST_ARROW = 0.35
 """Of a field's side."""
@@ -100,9 +104,10 @@ def _fields(setup: FpmSetup, result: Result) -> Section:
 
 
 def _described(field: dict[str, Any], shift_um: Array, seam_doubted: bool) -> str:
+    x, y = shift_um
     figures = (
-        f"Moved by ({shift_um[0]:+z.1f}, {shift_um[1]:+z.1f}) µm, focus {field['defocus_um']:+z.1f} "
-        f"µm, light × {field['gain']:.2f}: {field['verdict']}."
+        f"Moved by ({x:+z.1f}, {y:+z.1f}) µm, focus {field['defocus_um']:+z.1f} µm, "
+        f"light × {field['gain']:.2f}: {field['verdict']}."
     )
     return " ".join([figures, *field["doubts"], *["An overlap is in doubt."] * seam_doubted])
 
@@ -125,17 +130,22 @@ def _map(levels: Array, result: Result, centres: Array, arrows: Array) -> str:
     size_pt = float(np.clip(12 * sides.min() * MAP_INCHES / shape.max(), 3, 11))
     for number, (field, centre) in enumerate(zip(mosaic["fields"], centres, strict=True), 1):
         look = FIELD_LOOKS[field["verdict"]]
-        outline = {"edgecolor": look.colour, "hatch": look.stripes[:1], "linewidth": size_pt / 10}
+        outline: dict[str, Any] = {
+            "edgecolor": look.colour,
+            "hatch": look.stripes[:1],
+            "linewidth": size_pt / 10,
+        }
         axes.add_patch(Rectangle(centre - sides / 2, *sides, fill=False, **outline))
         axes.annotate(str(number), centre - sides / 4, ha="center", va="center", fontsize=size_pt)
     for seam in mosaic["seams"]:
-        marker, like = SEAM_MARKS.get(seam["outcome"], ("X", "fit"))
+        marker, look = SEAM_MARKS.get(seam["outcome"], ("X", LOOKS["fit"]))
         ends = centres[seam["fields"]]
+        # The two diagonal seams at a corner cross, so each is marked a little off its middle.
         place = (
             ends.mean(axis=0)
             + (ends[0] - ends[1]) * (abs(ends[0] - ends[1]) > sides / 2).all() / 12
         )
-        axes.plot(*place, marker, color=LOOKS[like].colour, markersize=0.7 * size_pt)
+        axes.plot(*place, marker, color=look.colour, markersize=0.7 * size_pt)
     axes.quiver(*centres.T, *arrows.T, angles="xy", scale_units="xy", scale=1, width=size_pt / 2000)
     axes.set(xlim=(0, shape[1]), ylim=(shape[0], 0))
     axes.set_axis_off()

@@ -85,13 +85,13 @@ def raw_sketch(setup: FpmSetup, scan: Sliceable, stored: list[int], bins: int) -
 def solved_sketch(
     planes: list[Callable[[slice], Array]], shape: tuple[int, ...], bins: int
 ) -> Array:
-    """From the rows of a field's complex images: the amplitude, and the phase's two slopes.
+    """From the rows (1, y, x) of a field's complex images: the amplitude and the phase's slopes.
 
     The slopes know no whole turns. Colours and sections are averaged.
     """
     total = np.float32(0)
     for read in planes:
-        image = _binned(lambda rows, read=read: read(rows)[None], shape, bins, 1)[0]  # type: ignore[misc]
+        (image,) = _binned(read, shape, bins, 1)
         image /= max(float(abs(image).mean()), 1e-15)
         slopes = ((image.conj() * change).imag for change in np.gradient(image))
         total = total + np.stack([abs(image), *slopes]) / len(planes)

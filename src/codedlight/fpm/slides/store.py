@@ -26,7 +26,7 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True)
 class FieldFile:
-    """A ``Sink`` for one field. Each plane is stored as amplitude and phase, or as it is if real."""
+    """A ``Sink`` for one field. It stores each plane as amplitude and phase, or as real values."""
 
     path: Path
     layout: Layout

@@ -26,7 +26,7 @@ SEGMENTS = 8
 DEGREE = 3
 """Of p_t along each axis."""
 PHASE_RIDGE = 0.5 + 2.0 * np.add.outer(range(DEGREE + 1), range(DEGREE + 1)).ravel() ** 1.5
-"""How firmly each term of ``legendre_terms`` stays at zero, against 1 for a segment's disagreement."""
+"""How firmly each of ``legendre_terms`` stays at zero, against 1 for a segment's mismatch."""
 BRIGHTNESS_RIDGE = 0.5
 """The same for g_t."""
 IGNORED_SHARE = 0.2
@@ -56,7 +56,7 @@ def legendre_terms(part: Window, tile: Window) -> Array:
 def legendre_surface(
     coefficients: Array, shape: tuple[int, int], part: tuple[slice, slice]
 ) -> Array:
-    """The sum of ``legendre_terms`` with these coefficients, over a part of a tile of this shape."""
+    """The sum of ``legendre_terms`` with these coefficients, over part of a tile of this shape."""
     y, x = (
         legvander(((np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1)[side], DEGREE)
         for n, side in zip(shape, part, strict=True)
@@ -72,7 +72,7 @@ def compared(old: Array, new: Array) -> tuple[complex, float]:
 
 
 def in_columns(tiles: Array, terms: Array, count: int) -> sparse.csr_array:
-    """A design whose rows hold these terms (rows, terms) in the columns of one of ``count`` tiles."""
+    """A design with each row of terms (rows, terms) in the columns of one of ``count`` tiles."""
     height, width = terms.shape
     columns = (tiles[:, None] * width + np.arange(width)).ravel()
     rows = np.repeat(np.arange(height), width)

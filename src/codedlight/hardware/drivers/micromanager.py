@@ -13,6 +13,16 @@ from codedlight.core.errors import missing_extra
 from codedlight.hardware.devices import DeviceError, Missed, talking_to
 
 REMEDY = "Check that the device works in Micro-Manager with the same configuration."
+ROLES = {
+    "camera": "Camera",
+    "stage": "Focus",
+    "xy_stage": "XYStage",
+    "projector": "SLM",
+    "laser": "Shutter",
+}
+"""What Micro-Manager calls each field of an ``Instrument``."""
+LONGEST_MOVE_S = 60.0
+"""The way back across a slide can outlast the five seconds that a core waits by default."""
 
 
 @contextmanager
@@ -53,13 +63,15 @@ def _set_shutter(core: Any, is_open: bool) -> None:
 
 
 def device(name: str, core: Any, table: Any) -> Any:
-    """The configuration's camera, stage, projector or laser."""
-    role = {"camera": "Camera", "stage": "Focus", "projector": "SLM", "laser": "Shutter"}[name]
+    """The configuration's device for one of ``ROLES``."""
+    role = ROLES[name]
     if not getattr(core, f"get{role}Device")():
         raise DeviceError(f"{table.config} names no {role} device for the core. Set one.")
     with talking_to(f"the {name}", REMEDY):
         if name == "projector":
             return Modulator(core, table.settle_ms)
+        if name == "xy_stage":
+            return XyStage(core, table.settle_ms)
         if name == "laser":
             return Laser([core])
         return Camera(core) if name == "camera" else Stage(core)
@@ -121,6 +133,26 @@ class Stage:
         with talking_to("the focus stage", REMEDY):
             self._core.setPosition(float(z_um))
             self._core.waitForDevice(self._core.getFocusDevice())
+
+
+class XyStage:
+    """An ``XyStage``."""
+
+    def __init__(self, core: Any, settle_ms: float) -> None:
+        self._core, self._label, self._settle_s = core, core.getXYStageDevice(), settle_ms / 1000
+        core.setTimeoutMs(max(core.getTimeoutMs(), round(1000 * LONGEST_MOVE_S)))
+
+    def position_um(self) -> tuple[float, float]:
+        with talking_to("the XY stage", REMEDY):
+            x_um, y_um = self._core.getXYPosition(self._label)
+        return float(x_um), float(y_um)
+
+    def move_to(self, x_um: float, y_um: float) -> None:
+        with talking_to("the XY stage", REMEDY):
+            self._core.waitForDevice(self._label)  # A move that was interrupted may still go on.
+            self._core.setXYPosition(self._label, float(x_um), float(y_um))
+            self._core.waitForDevice(self._label)
+        time.sleep(self._settle_s)
 
 
 class Modulator:
