@@ -135,7 +135,16 @@ def judged(result, slide, true_um):
     errors = (
         np.array([field["centre_px"] for field in mosaic["fields"]]) * result.pixel_um - true_um
     )
-    joined = sorted({n for s in mosaic["seams"] if s["outcome"] != "blank" for n in s["fields"]})
+    blank, tied = (
+        {
+            n
+            for seam in mosaic["seams"]
+            if (seam["outcome"] == "blank") == bare
+            for n in seam["fields"]
+        }
+        for bare in (True, False)
+    )
+    joined = sorted(set(range(len(errors))) - (blank - tied))
     origin_um, (height, width) = np.median(errors[joined], axis=0), result.image.shape
     middle_px = (np.array([width, height]) / 2 * result.pixel_um - origin_um) / PIXEL_UM
     assert slide.zoom == round(PIXEL_UM / result.pixel_um)
@@ -176,7 +185,7 @@ def stages(seeds, cache):
     print(
         "3 × 3 fields of 49 × 96² that overlap by a fifth, with `--quality fast --no-calibrate`. "
         "Every stage has the first row's faults, and 1 µm of jitter. A mosaic is wrong if a field "
-        f"lies over {MISPLACED_UM:g} µm from its place, unless all its overlaps are blank. "
+        f"lies over {MISPLACED_UM:g} µm from its place, unless it has overlaps and all are blank. "
         f"Figures are the worst of those of {len(seeds)} slides that are not doubted.\n"
     )
     rows = []
@@ -225,8 +234,8 @@ def memory(seeds, cache):
             )
     table(["Fields", "Mosaic, pixels", "Seconds", "Memory, MB"], rows)
     print(
-        f'Killed halfway and repeated, the 10 × 10 run says "{note}" It then takes {seconds:.0f} s, '
-        f"and its mosaic is {'the same to the bit' if same else 'NOT the same'}.\n"
+        f'Killed halfway and repeated, the 10 × 10 run says "{note}" It then takes '
+        f"{seconds:.0f} s, and its mosaic is {'the same to the bit' if same else 'NOT the same'}.\n"
     )
 
 

@@ -81,8 +81,10 @@ class FpmFiles(CaptureFiles[FpmSetup]):
                 data = take(data, -4, 0)
             if data.shape[-3] < setup.frame_count:
                 setup = setup.select(range(data.shape[-3]))
-            if (positions := setup.axes.positions_um) and "P" in data.axes:  # And so may the grid.
-                kept = positions[: data.shape[data.axes.index("P")]]
+            leading = setup.leading_shape(data.shape)
+            names = setup.axes.named(len(leading))
+            if (positions := setup.axes.positions_um) and "p" in names:  # And so may the grid.
+                kept = positions[: leading[names.index("p")]]
                 setup = setup.replace(axes=setup.axes.replace(positions_um=kept))
         return setup, data
 

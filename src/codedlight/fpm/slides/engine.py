@@ -85,6 +85,8 @@ class SlideEngine:
             times = range(mosaic.length("t"))
             joined = [self._join(store, mosaic, time, destination, progress) for time in times]
         notes = (f"Resumed with {resumed} of {len(fields)} fields done.",) * bool(resumed)
+        moves_um = joined[0].corners * mosaic.pixel_um - self.positions_um
+        notes += verdict.moved(moves_um, self.setup.optics.pixel_um, "images")
         return Remarks(notes) + verdict.summarise(self.fitted, field, solved, joined)
 
     def _key(self, frames: Sliceable) -> str:

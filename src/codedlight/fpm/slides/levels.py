@@ -36,12 +36,14 @@ ALONG, ACROSS = 8, 3
 _Y, _X = np.indices((DEGREE + 1,) * 2).reshape(2, -1)
 LAMP_RIDGE = np.array([0.01])
 OWN_RIDGE = np.select([_Y + _X == 0, _Y + _X == 1], [0.01, 0.3], PHASE_RIDGE)
-SHARED_RIDGE = np.select([_Y + _X == 1, (_Y | _X) == 2], [1.0, 0.01], 10.0)
+SHARED_RIDGE = np.select([_Y + _X == 1, (_Y | _X) == 2], [1.0, 0.05], 10.0)
 """How firmly each term of a_f, of q_f and of v or u stays at zero, against 1 for a patch. A lens
 shades evenly about its axis, and a shared slope could pass for a step between fields."""
 OUTLIERS = (0.03, 0.15)
 """In log amplitude and in radians: a patch that stays so far off counts half."""
 ROUNDS = 3
+SHARED_MISFIT = 0.5
+"""v or u reaches where no seam shows it, and so must cut the misfit to this share."""
 DARKEST = 0.25
 """A field with less of its neighbour's amplitude was not lit, and no gain mends that."""
 
@@ -73,7 +75,7 @@ def _patches(fields: Sequence[PlacedField], pair: Pair) -> Iterator[_Patch]:
         coherence, log_ratio = compared(one[rows, columns], other[rows, columns])
         angle = np.angle(coherence)
         rough = (one_phase[rows, columns] - other_phase[rows, columns]).mean()
-        angle += 2 * pi * np.round((rough - angle) / (2 * pi))
+        angle += _whole_turns(rough - angle)
         top, left = inner.top + rows.start, inner.left + columns.start
         patch = Window(top, left, *one[rows, columns].shape)
         terms = [legendre_terms(patch, window) for window in windows]
@@ -82,24 +84,48 @@ def _patches(fields: Sequence[PlacedField], pair: Pair) -> Iterator[_Patch]:
         )
 
 
+def _robust_fit(
+    design: sparse.csr_array,
+    wanted: Array,
+    weights: Array,
+    ridge: Array,
+    outlier: float,
+    turning: slice | None,
+) -> tuple[Array, float]:
+    """Also the mean misfit. For a phase, ``turning`` picks the fields' offsets."""
+    turns, trust = np.zeros(len(ridge)), weights
+    for _ in range(ROUNDS):
+        fit = turns + ridge_fit(design, wanted - design @ turns, trust, ridge)
+        if turning:  # Whole turns, of a field or of a patch, are no error.
+            turns[turning] = _whole_turns(fit[turning] - np.median(fit[turning]))
+            wanted = wanted - _whole_turns(wanted - design @ fit)
+        trust = weights / (1 + ((wanted - design @ fit) / outlier) ** 2)
+    return fit, float(np.mean(trust * (wanted - design @ fit) ** 2))
+
+
+def _whole_turns(phase: Array) -> Array:
+    return np.asarray(2 * pi * np.round(phase / (2 * pi)))
+
+
 def _fit(patches: list[_Patch], count: int, of_phase: bool) -> Array:
     """(fields, terms): the coefficients of p_f, or else of g_f."""
     first, second, old, new, weights, *differences = map(np.array, zip(*patches, strict=True))
-    own_ridge, wanted = (LAMP_RIDGE, OWN_RIDGE)[of_phase], differences[of_phase]
-    width, outlier = len(own_ridge), OUTLIERS[of_phase]
+    own_ridge = (LAMP_RIDGE, OWN_RIDGE)[of_phase]
+    width, ridge = len(own_ridge), np.r_[np.tile(own_ridge, count), SHARED_RIDGE]
     own = in_columns(second, new[:, :width], count) - in_columns(first, old[:, :width], count)
-    design = sparse.hstack([own, sparse.csr_array(new - old)], "csr")
-    ridge, trust = np.r_[np.tile(own_ridge, count), SHARED_RIDGE], weights
-    turns = np.zeros(len(ridge))
-    for _ in range(ROUNDS):
-        fit = turns + ridge_fit(design, wanted - design @ turns, trust, ridge)
-        if of_phase:  # Whole turns, of a field or of a patch, are no error.
-            offsets = fit[: count * width : width]
-            turns[: count * width : width] = (
-                2 * pi * np.round((offsets - np.median(offsets)) / (2 * pi))
-            )
-            wanted = wanted - 2 * pi * np.round((wanted - design @ fit) / (2 * pi))
-        trust = weights / (1 + ((wanted - design @ fit) / outlier) ** 2)
+    turning = slice(0, count * width, width) if of_phase else None
+    (plain, plain_misfit), (fit, misfit) = (
+        _robust_fit(
+            sparse.hstack([own, sparse.csr_array(shared)], "csr"),
+            differences[of_phase],
+            weights,
+            ridge,
+            OUTLIERS[of_phase],
+            turning,
+        )
+        for shared in (np.zeros_like(new), new - old)
+    )
+    fit = fit if misfit < SHARED_MISFIT * plain_misfit else plain
     coefficients = np.tile(fit[count * width :], (count, 1))
     coefficients[:, :width] += fit[: count * width].reshape(count, width)
     return coefficients

@@ -63,6 +63,11 @@ class Agreement(NamedTuple):
     contrasts: tuple[float, float]
     """Of each in the overlap, the fainter first."""
 
+    @property
+    def noise(self) -> float:
+        """The contrast of what they do not share."""
+        return float(self.contrasts[1] * np.sqrt(max(1 - self.correlation, 0)))
+
 
 def _parts(first: Array, second: Array, offset: Array, reach: int = 0) -> tuple[Window, Window]:
     """The part of each sketch that the other covers at some offset within ``reach`` of this."""

@@ -29,10 +29,12 @@ from codedlight.fpm.slides.sketches import Sketches
 from codedlight.fpm.solvers.stitching import in_columns, ridge_fit
 
 Pair: TypeAlias = tuple[int, int]
-Outcome: TypeAlias = Literal["matched", "repeats", "blank", "ambiguous", "disagrees"]
+Outcome: TypeAlias = Literal["matched", "slight", "repeats", "blank", "ambiguous", "disagrees"]
 
 REACH, LEAST_REACH_PX = 0.12, 10
 """A seam is looked for within this share of a frame. 2° and 5% in scale take half of it."""
+FAR_REACH, FAR_SIGMAS = 0.5, 7.0
+"""The same for a stray field, and what a peak then needs among so many more offsets."""
 STAGE_ERROR, OWN_ERROR = 0.03, 0.01
 """The deviations of A, and of e_i as a share of a frame."""
 NEIGHBOURS = 8
@@ -41,10 +43,12 @@ CONTRADICTION = 8.0
 """In deviations. An offset that the fit misses by more is false."""
 FAINT = 0.004
 """A sketch with less contrast shows only dust and noise."""
+ABOVE_NOISE, ONE_SIDED = 1.5, 2.5
+"""Detail must exceed the noise by the first factor, or else the other field's by the second."""
 PLAIN_MATCH = 0.9
 """Where glass meets glass at the expected offset, any other must correlate so well."""
-LIKELY_ERRORS = 4.0
-"""In deviations of e_i. A peak that is not sure counts only so near to where the stage puts it."""
+LIKELY_ERRORS, LIKELY_MATCH = 4.0, 0.75
+"""A peak that is not sure must lie within so many deviations of e_i, and correlate so well."""
 CLEARLY_NEARER = 2.0
 """One of a repeating specimen's offsets must be this much nearer to the expected than the next."""
 ROUNDS = 3
@@ -56,7 +60,7 @@ class Candidates(NamedTuple):
 
     peaks: list[Peak]
     shows_detail: bool
-    """Whether either field does at the stated offset."""
+    """Whether it does at the stated offset."""
 
     @property
     def only(self) -> Peak | None:
@@ -97,24 +101,50 @@ def _faint(sketches: Sketches) -> float:
     return max(FAINT, FAINT_SHARE * float(sketches.contrasts.max()))
 
 
+def _shows_detail(sketches: Sketches, contrasts: tuple[float, float], noise: float = 0.0) -> bool:
+    """Whether an overlap has enough to agree on. Dust is in one field only, so that takes more."""
+    (low, high), faint = contrasts, _faint(sketches)
+    return low > max(faint, ABOVE_NOISE * noise) or high > ONE_SIDED * max(faint, low)
+
+
 def candidates(sketches: Sketches, stated: Array) -> dict[Pair, Candidates]:
     """Those of each pair that may overlap, near its stated offset."""
     reach, found = max(round(REACH * sketches.shape.max()), LEAST_REACH_PX), {}
     for i, j in neighbours(stated, sketches.shape, -reach / 2):
         first, second, expected = sketches[i], sketches[j], stated[j] - stated[i]
         peaks = matching.peaks(first, second, expected, reach)
-        correlation, (_, high) = matching.agreement(first, second, expected)
-        shows_detail = high > _faint(sketches)
+        correlation, contrasts = matching.agreement(first, second, expected)
+        shows_detail = _shows_detail(sketches, contrasts)
         if not shows_detail and correlation < LEAST_CORRELATION:
             peaks = [peak for peak in peaks if peak.correlation > PLAIN_MATCH]
         found[i, j] = Candidates(peaks, shows_detail)
     return found
 
 
+def with_strays(
+    sketches: Sketches, stated: Array, found: dict[Pair, Candidates]
+) -> dict[Pair, Candidates]:
+    """With a far wider search for each field that matches none, though it has detail."""
+    tied = {number for pair, own in found.items() if own.peaks for number in pair}
+    strays = {n for n in set(range(len(stated))) - tied if sketches.contrasts[n] > _faint(sketches)}
+    reach, found = round(FAR_REACH * sketches.shape.min()), dict(found)
+    for i, j in neighbours(stated, sketches.shape, -reach) if strays else ():
+        if {i, j} & strays:
+            peaks = matching.peaks(sketches[i], sketches[j], stated[j] - stated[i], reach)
+            if len(peaks) == 1 and peaks[0].sigmas > FAR_SIGMAS:
+                found[i, j] = Candidates(peaks, shows_detail=True)
+    return found
+
+
+def _own_error(shape: Array) -> float:
+    """A stage that is fit for the lens errs by about a pixel, however small the frame."""
+    return max(OWN_ERROR * float(shape.max()), 1.0)
+
+
 def _fitted(stated: Array, shape: Array, offsets: dict[Pair, Peak]) -> Placement:
     """Drops the worst contradiction and fits again, until none is left."""
     count, offsets, stated = len(stated), dict(offsets), stated - stated.mean(axis=0)
-    ridge = np.r_[np.full(2 * count, OWN_ERROR * shape.max()), np.full(4, STAGE_ERROR)] ** -2.0
+    ridge = np.r_[np.full(2 * count, _own_error(shape)), np.full(4, STAGE_ERROR)] ** -2.0
     while offsets:
         (first, second), peaks = np.array(list(offsets)).T, offsets.values()
         sizes, axes = np.linalg.eigh([peak.precision for peak in peaks])
@@ -138,11 +168,6 @@ def _fitted(stated: Array, shape: Array, offsets: dict[Pair, Peak]) -> Placement
     return Placement(stated, np.zeros((2, 2)), {})
 
 
-def surely_placed(stated: Array, shape: Array, found: dict[Pair, Candidates]) -> Placement:
-    """By the seams that allow one offset only. The positions' mean is zero."""
-    return _fitted(stated, shape, {pair: own.only for pair, own in found.items() if own.only})
-
-
 def _chosen(peaks: list[Peak], expected: Array, shape: Array) -> Peak | None:
     """The peak that is clearly the nearest. Peaks along one stripe are no rivals."""
     distances = np.array([np.hypot(*(peak.offset - expected)) for peak in peaks])
@@ -150,31 +175,40 @@ def _chosen(peaks: list[Peak], expected: Array, shape: Array) -> Peak | None:
     close = np.flatnonzero(distances < CLEARLY_NEARER * nearest)
     gaps = (peaks[rival].offset - best.offset for rival in close)
     alone = all(gap @ best.precision @ gap < CONTRADICTION**2 for gap in gaps)
-    likely = best.sure or nearest < LIKELY_ERRORS * OWN_ERROR * shape.max()
-    return best if alone and likely else None
+    likely = nearest < LIKELY_ERRORS * _own_error(shape) and best.correlation > LIKELY_MATCH
+    return best if alone and (best.sure or likely) else None
+
+
+def positioned(stated: Array, shape: Array, found: dict[Pair, Candidates]) -> Placement:
+    """First by the seams that leave no doubt, and then by all. The positions' mean is zero."""
+    placed = sure = _fitted(stated, shape, {k: own.only for k, own in found.items() if own.only})
+    undecided = {pair: own.peaks for pair, own in found.items() if own.peaks and not own.only}
+    for _ in range(ROUNDS if undecided else 0):
+        chosen = {pair: _chosen(own, placed.offset(pair), shape) for pair, own in undecided.items()}
+        placed = _fitted(stated, shape, sure.used | {k: peak for k, peak in chosen.items() if peak})
+    return placed
 
 
 def place(sketches: Sketches, stated: Array) -> tuple[Placement, list[Seam]]:
-    """The positions that all the seams give, and how each seam then looks."""
-    found, shape, faint = candidates(sketches, stated), sketches.shape, _faint(sketches)
-    placed = sure = surely_placed(stated, shape, found)
-    undecided = {pair: own.peaks for pair, own in found.items() if own.peaks and not own.only}
-    for _ in range(ROUNDS):
-        chosen = {pair: _chosen(own, placed.offset(pair), shape) for pair, own in undecided.items()}
-        placed = _fitted(stated, shape, sure.used | {k: peak for k, peak in chosen.items() if peak})
-    seams = []
-    for pair in neighbours(placed.positions, shape):
-        first, second = (sketches[number] for number in pair)
-        correlation, (low, high) = matching.agreement(first, second, placed.offset(pair))
-        repeats = sum(peak.sure for peak in undecided.get(pair, ())) > 1
-        # A speck of dust is in one field only, so one field's detail must be strong to count.
-        detailed = low > faint or high * FAINT_SHARE > faint
+    """The positions that the seams give, and how each seam then looks."""
+    found, shape = with_strays(sketches, stated, candidates(sketches, stated)), sketches.shape
+    placed = positioned(stated, shape, found)
+    seen = {
+        (i, j): matching.agreement(sketches[i], sketches[j], placed.offset((i, j)))
+        for i, j in neighbours(placed.positions, shape)
+    }
+    sure = [own for pair, own in seen.items() if pair in placed.used and placed.used[pair].sure]
+    noise, seams = float(np.median([own.noise for own in sure] or 0)), []
+    for pair, (correlation, contrasts) in seen.items():
+        peaks = found[pair].peaks if pair in found else []
+        repeats = sum(peak.sure for peak in peaks) > 1
         outcome: Outcome = "blank"
         if pair in placed.used:
-            outcome = "repeats" if len(undecided.get(pair, ())) > 1 else "matched"
-        elif detailed and repeats and not chosen[pair]:
-            outcome = "ambiguous"
-        elif detailed and correlation < LEAST_CORRELATION:
-            outcome = "disagrees"
+            outcome = "repeats" if repeats else "matched" if found[pair].only else "slight"
+        elif _shows_detail(sketches, contrasts, noise):
+            if repeats and not _chosen(peaks, placed.offset(pair), shape):
+                outcome = "ambiguous"
+            elif correlation < LEAST_CORRELATION:
+                outcome = "disagrees"
         seams.append(Seam(pair, outcome, correlation))
     return placed, seams

@@ -30,6 +30,7 @@ from codedlight.run.reconstruction import Reconstructor
 FIELD_LOOKS = {"fits": LOOKS["passed"], "doubtful": LOOKS["fit"], "unchecked": LOOKS["untested"]}
 SEAM_MARKS = {
     "matched": ("o", LOOKS["passed"]),
+    "slight": (".", LOOKS["passed"]),
     "repeats": ("s", LOOKS["halves"]),
     "blank": ("_", LOOKS["untested"]),
 }
@@ -39,8 +40,9 @@ LONGEST_ARROW = 0.35
 KEYS = (
     "Outlines are the fields, in the order they were recorded. Green ones fit their frames, grey "
     "ones show too little to test, and red, crossed ones are in doubt.",
-    "Between two fields, a green dot is an overlap that matches, an orange square one where the "
-    "specimen repeats, a grey dash one that shows too little, and a red cross one in doubt.",
+    "Between two fields, a green dot is an overlap that matches, and a small one rests on little "
+    "detail. At an orange square the specimen repeats, at a grey dash it shows too little, and a "
+    "red cross is in doubt.",
 )
 
 
@@ -56,6 +58,8 @@ def mosaic_sections(
     tile = most_detailed_tile(fitted, Window(0, 0, *frame.shape), frame)
     settings = replace(field_settings(settings), region=(tile.left, tile.top, *tile.shape[::-1]))
     part = Reconstructor(stated, settings, Calibration(fitted, Remarks(), ""))(scan)
+    # The map of fields stands for the whole, so this one tile gets no map of its own.
+    part = replace(part, provenance=part.provenance | {"details": part.details | {"fit": []}})
     rest = stated.microscope.report_sections(Capture(stated, scan), part, settings, progress)
     return [_fields(capture.setup, result), *rest]
 

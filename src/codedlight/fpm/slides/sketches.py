@@ -22,12 +22,16 @@ from codedlight.fpm.setup import FpmSetup
 
 RAW_PX, SOLVED_PX = 512, 1536
 """The longest side of a sketch. A larger field is binned."""
-RAW_SAMPLES, SOLVED_SAMPLES = 3, 8
+RAW_SAMPLES, SOLVED_SAMPLES = 3, 4
 """So is one with more than about so many pixels across λ / NA."""
-FINE_PX, BROAD_PX = 1.0, 5.0
+FINE_PX, BROAD_PX = 1.0, 3.0
 """The deviations of the two Gaussians."""
+RIM_PX = 2
+"""A solved sketch ends so far inside its field, where the filters miss what lies beyond."""
 MOST_FRAMES = 25
 """A raw sketch reads so many frames, from the axis outwards."""
+SCATTER_WEIGHT = 2.0
+"""Scattered light has about half the contrast of the bright field."""
 BAND_VALUES = 2**22
 """So many are read at once."""
 
@@ -56,10 +60,10 @@ def _detail(maps: Array) -> Array:
 
 
 def raw_sketch(setup: FpmSetup, scan: Sliceable, stored: list[int], bins: int) -> Array:
-    """From one scan, in its middle colour: the mean of its brightest frames, and their spread.
+    """From one scan, in its middle colour: the means of its bright and of its dark frames.
 
-    The spread shows unstained cells too, and alike on either side of the focus. The mean over
-    LEDs all around the axis does not move with the focus.
+    A mean over LEDs all around the axis does not move with the focus. The dark field shows
+    unstained cells, and alike on either side of it. With none, the frames' spread stands in.
     """
     channel, weights = setup.channels // 2, pattern_weights(setup)
     frames = np.sort(
@@ -77,9 +81,12 @@ def raw_sketch(setup: FpmSetup, scan: Sliceable, stored: list[int], bins: int) -
     amplitudes = np.sqrt(light / exposures(used)[:, None, None].astype(np.float32))
     levels = np.median(amplitudes, axis=(1, 2))
     contrasts = _detail(amplitudes) / max(float(levels.max()), 1e-30)
-    mean = contrasts[levels >= levels.max() / 2].mean(axis=0)
-    spread = gaussian_filter(contrasts.var(axis=0), FINE_PX) ** 0.5
-    return np.stack([mean, spread - gaussian_filter(spread, BROAD_PX)])
+    if (bright := levels >= levels.max() / 2).all():
+        spread = gaussian_filter(contrasts.var(axis=0), FINE_PX) ** 0.5
+        scattered = spread - gaussian_filter(spread, BROAD_PX)
+    else:
+        scattered = contrasts[~bright].mean(axis=0)
+    return np.stack([contrasts[bright].mean(axis=0), SCATTER_WEIGHT * scattered])
 
 
 def solved_sketch(
@@ -95,7 +102,7 @@ def solved_sketch(
         image /= max(float(abs(image).mean()), 1e-15)
         slopes = ((image.conj() * change).imag for change in np.gradient(image))
         total = total + np.stack([abs(image), *slopes]) / len(planes)
-    return _detail(np.asarray(total))
+    return _detail(np.asarray(total))[:, RIM_PX:-RIM_PX, RIM_PX:-RIM_PX]
 
 
 def contrast(sketch: Array) -> float:

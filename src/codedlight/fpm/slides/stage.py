@@ -20,6 +20,7 @@ from codedlight.fpm.slides import placing, sketches
 from codedlight.fpm.slides.fields import Fields, mosaic_layout, stated_positions_um
 from codedlight.fpm.slides.matching import AS_GOOD, SURE_SIGMAS
 from codedlight.fpm.slides.placing import Candidates, Pair
+from codedlight.fpm.slides.verdict import moved
 
 Found: TypeAlias = dict[Pair, Candidates]
 
@@ -102,15 +103,17 @@ def locate(
     stated = stated_positions_um(setup, settings) / step_um
     with sketches.kept(raw_sketches(Fields(setup, data), settings, progress)) as drawn:
         orientation, found = _oriented(drawn, stated)
-    stated = stated @ orientation.T
-    placed = placing.surely_placed(stated, drawn.shape, found)
+        stated = stated @ orientation.T
+        found = placing.with_strays(drawn, stated, found)
+    # A choice among repeats would pass for a stated position later, so it waits for the images.
+    single = {pair: own for pair, own in found.items() if len(own.peaks) == 1}
+    placed = placing.positioned(stated, drawn.shape, single)
     moves_um = (placed.positions - stated + stated.mean(axis=0)) * step_um
     details = {
         "axes": orientation[::-1, ::-1].tolist(),
         "moves_um": moves_um[:, ::-1].round(3).tolist(),
     }
     remarks = Remarks(_told(orientation, placed, stated), {"stage": details})
-    if (most_um := np.hypot(*(moves_um[:, None] - moves_um).T).max()) > setup.optics.pixel_um:
-        remarks += Remarks((f"Moved the fields by up to {most_um:.1f} µm against each other.",))
+    remarks += Remarks(moved(moves_um, setup.optics.pixel_um, "raw frames"))
     axes = setup.axes.replace(positions_um=placed.positions[:, ::-1] * step_um)
     return Calibration(setup.replace(axes=axes), remarks, f"{len(placed.used)} overlaps match.")

@@ -49,7 +49,8 @@ class FieldFile:
         parts = [block]
         if self.layout.is_complex:
             parts = [abs(block), np.angle(block) if phase is None else phase]
-        values = np.stack(parts, axis=-3, dtype="<f4").reshape(-1, len(parts), *block.shape[-2:])
+        values = np.ascontiguousarray(np.stack(parts, axis=-3), "<f4")
+        values = values.reshape(-1, *values.shape[-3:])
         planes = np.arange(np.prod(self._shape[:-3], dtype=int)).reshape(self._shape[:-3])
         shape = (planes.size, *self._shape[-3:])
         with self.path.open("r+b") as file:

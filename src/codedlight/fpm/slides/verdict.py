@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist
 
 from codedlight.core.arrays import Array
 from codedlight.core.findings import LISTED, numbered
@@ -24,7 +25,7 @@ from codedlight.fpm.solvers.stitching import legendre_surface
 DOUBTS: dict[Outcome, str] = {
     "disagrees": (
         "show different things where they should overlap. Check that [axes] positions_um is in "
-        "the fields' order and in micrometres, the magnification, and that the slide kept still."
+        "the fields' order, in micrometres and along the image's axes, and check the magnification."
     ),
     "ambiguous": (
         "overlap where the specimen repeats, and their stated positions do not tell which repeat "
@@ -32,7 +33,7 @@ DOUBTS: dict[Outcome, str] = {
     ),
 }
 """The outcomes that put a mosaic in doubt, and what is said of their fields."""
-LEAST_TOLD = 0.02
+LEAST_TOLD = 0.03
 """Vignetting that takes a smaller share of the light is not worth a line."""
 
 
@@ -56,7 +57,7 @@ class Joined(NamedTuple):
     @property
     def loose(self) -> list[int]:
         """The fields that no chain of seams ties to the largest group."""
-        ties = np.array(self.pairs("matched", "repeats"), int).reshape(-1, 2).T
+        ties = np.array(self.pairs("matched", "slight", "repeats"), int).reshape(-1, 2).T
         graph = coo_array((np.ones(ties.shape[1]), tuple(ties)), (len(self.corners),) * 2)
         groups = connected_components(graph, directed=False)[1]
         return np.flatnonzero(groups != np.bincount(groups).argmax()).tolist()
@@ -64,6 +65,15 @@ class Joined(NamedTuple):
 
 def _fields(numbers: Sequence[int]) -> str:
     return f"field{'s' * (len(numbers) > 1)} {numbered(numbers)}"
+
+
+def moved(moves_um: Array, least_um: float, evidence: str) -> tuple[str, ...]:
+    """A line on these moves (fields, 2), if any two differ by more than ``least_um``."""
+    most_um = pdist(moves_um).max(initial=0)
+    line = (
+        f"Moved the fields by up to {most_um:.1f} µm against each other, to match their {evidence}."
+    )
+    return (line,) * bool(most_um > least_um)
 
 
 def _gathered(lines: Sequence[Sequence[str]], typical: int) -> tuple[str, ...]:
@@ -103,16 +113,17 @@ def _seam_doubts(joined: Sequence[Joined]) -> tuple[str, ...]:
 def _seam_notes(joined: Joined, focus_um: Array) -> tuple[str, ...]:
     counts, count = Counter(seam.outcome for seam in joined.seams), len(joined.corners)
     words: dict[Outcome, str] = {
-        "matched": "match",
-        "repeats": "repeat and took the nearest match",
-        "blank": "show too little to tell",
-        "ambiguous": "are ambiguous",
-        "disagrees": "disagree",
+        "matched": "matched",
+        "slight": "matched on little detail",
+        "repeats": "matched at the nearest of several repeats",
+        "blank": "with too little to tell",
+        "ambiguous": "ambiguous",
+        "disagrees": "in disagreement",
     }
     told = ", ".join(f"{counts[key]} {text}" for key, text in words.items() if counts[key])
-    notes = [f"Stitched {count} fields." + f" Of their overlaps, {told}." * bool(told)]
+    notes = [f"Stitched {count} field{'s' * (count > 1)}." + f" Overlaps: {told}." * bool(told)]
     if joined.unchecked:
-        notes.append("No overlap fixes the fields' positions, so those cannot be checked.")
+        notes.append("No overlap proves the fields' positions, so those cannot be checked.")
     elif loose := joined.loose:
         notes.append(f"Only the stage's positions tie {_fields(loose)} to the rest.")
     if np.ptp(focus_um):
