@@ -61,6 +61,20 @@ class Fpm(Microscope[FpmSetup]):
         return demo()
 
     def layout(self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]) -> Layout:
+        from codedlight.fpm.rgb.engine import rgb_layout
+
+        solved = self._complex_layout(setup, settings, data_shape)
+        return rgb_layout(setup, settings, solved) if settings.rgb else solved
+
+    def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
+        from codedlight.fpm.rgb.engine import RgbEngine
+
+        inner = self._complex_engine(setup, settings, calibrated)
+        return RgbEngine(setup, settings, inner, self._complex_layout) if settings.rgb else inner
+
+    def _complex_layout(
+        self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]
+    ) -> Layout:
         from codedlight.fpm.reconstruction import layout
         from codedlight.fpm.slides.fields import mosaic_layout
 
@@ -68,15 +82,19 @@ class Fpm(Microscope[FpmSetup]):
             return mosaic_layout(setup, settings, data_shape)
         return layout(setup, settings, data_shape)
 
-    def engine(self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None) -> Engine:
+    def _complex_engine(
+        self, setup: FpmSetup, settings: Settings, calibrated: FpmSetup | None
+    ) -> Engine:
         from codedlight.fpm import dpc
         from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
+        from codedlight.fpm.sections import refuse_flat_methods, shape_of
         from codedlight.fpm.slides.engine import SlideEngine
 
         if settings.stitch:
             return SlideEngine(setup, settings, calibrated)
         if dpc.is_chosen(setup, settings):
+            refuse_flat_methods(shape_of(setup, settings), "dpc", has_model=False)
             return DpcEngine(setup, settings, calibrated)
         return FpmEngine(setup, settings, calibrated)
 
@@ -98,10 +116,12 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm import dpc
         from codedlight.fpm.diagnostics.report import sections
         from codedlight.fpm.dpc import report
+        from codedlight.fpm.rgb.result import named_as_solved
         from codedlight.fpm.slides.report import mosaic_sections
 
         if settings.stitch:
             return mosaic_sections(capture, result, settings, progress)
+        result = named_as_solved(result, capture.setup)
         if dpc.is_chosen(capture.setup, settings):
             return report.sections(capture, result, settings, progress)
         return sections(capture, result, settings, progress)
@@ -138,8 +158,9 @@ class Fpm(Microscope[FpmSetup]):
 
     def result(self, plain: Result) -> Result:
         from codedlight.fpm.result import FpmResult
+        from codedlight.fpm.rgb.result import RgbResult
 
-        return FpmResult(**vars(plain))
+        return (RgbResult if plain.layout.is_rgb else FpmResult)(**vars(plain))
 
     def screen(self, setup: FpmSetup, data: Sliceable) -> Remarks:
         from codedlight.fpm.diagnostics.mosaic import mosaic_remarks
@@ -172,3 +193,8 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.simulation import summed
 
         return summed(setup, capture)
+
+    def join_colours(self, captures: Sequence[Capture[FpmSetup]]) -> Capture[FpmSetup]:
+        from codedlight.fpm.files.joining import join_colours
+
+        return join_colours(captures)

@@ -20,6 +20,7 @@ from codedlight.fpm.diagnostics.verdict import BAD_PREDICTION
 from codedlight.fpm.dpc import calibration as phase_contrast
 from codedlight.fpm.dpc.instrument import fit_instrument
 from codedlight.fpm.dpc.sources import likely_sources
+from codedlight.fpm.sections import shape_of
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.slides.fields import Fields, of_one_field
 from codedlight.fpm.slides.sketches import contrast
@@ -63,7 +64,7 @@ def focus_change_um(
 
     It is zero where the frames do not show it. Sections keep the camera's own focus.
     """
-    if settings.depths or settings.method in ("bright-field", "dark-field"):
+    if shape_of(setup, settings).depths_um or settings.method in ("bright-field", "dark-field"):
         return 0.0, ()
     with one_thread_each():
         if dpc.is_chosen(setup, replace(settings, count=None)):
