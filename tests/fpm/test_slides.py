@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 
 import codedlight
 from benchmarks.fpm_scores import less_plane
@@ -15,6 +16,7 @@ from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.slides.engine import SlideEngine
 from codedlight.fpm.slides.store import FieldStore
 from codedlight.fpm.specimens import cells
+from codedlight.io.formats.positions import stated_positions_um
 from codedlight.io.result import InMemory, companion_layout
 
 PIXEL_UM, ZOOM, FRAME = 6.5 / 4, 2, (48, 56)
@@ -170,7 +172,7 @@ def joined(bench, truth, corners, stated, spoil=lambda number, image: image, **o
 
     Returns the sinks by name, the remarks, and the corners that were found.
     """
-    corners, settings = np.array(corners), Settings("bright-field", stitch=True, **options)
+    corners, settings = np.array(corners), Settings(stitch=True, **options)
     setup = placed(bench, np.array(stated)[:, ::-1] * PIXEL_UM / ZOOM, ("t", "p"))
     data = np.broadcast_to(
         np.arange(len(stated))[:, None, None, None], (*corners.shape[:2], 25, 48, 48)
@@ -280,3 +282,25 @@ def test_a_field_that_is_stated_far_off_is_looked_for_further_away(bench, log_sl
     _, remarks, found = joined(bench, log_slide, [GRID], stated)
     assert np.ptp(found[0] - GRID, axis=0).max() < 0.3
     assert remarks.verdict == "fits"
+
+
+def test_an_ome_tiffs_own_positions_serve_where_the_setup_has_none(bench, pair, tmp_path):
+    setup = codedlight.save_setup(placed(bench, None), tmp_path)
+    setup.write_text(setup.read_text("utf-8") + '[frames]\nfile = "frames.ome.tif"\n', "utf-8")
+    with tifffile.TiffWriter(tmp_path / "frames.ome.tif") as tiff:
+        for frames, x_mm in zip(pair[0].data, (12.0, 12.064), strict=True):
+            plane = {"PositionX": x_mm, "PositionXUnit": "mm", "PositionY": -7.0}
+            planes = {key: [value] * len(frames) for key, value in plane.items()}
+            tiff.write(frames, metadata={"axes": "TYX", "Plane": planes})
+    assert codedlight.load(tmp_path).setup.axes.positions_um == ((12_000, -7), (12_064, -7))
+
+
+def test_micro_managers_positions_are_those_of_its_xy_stage(tmp_path, monkeypatch):
+    def place(x_um):
+        devices = [{"Device": "Z", "Position_um": [3]}, {"Device": "XY", "Position_um": [x_um, 5]}]
+        return {"DefaultXYStage": "XY", "DevicePositions": devices}
+
+    summary = {"Summary": {"StagePositions": [place(0), place(700)]}}
+    monkeypatch.setattr(tifffile.TiffFile, "micromanager_metadata", summary)
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((8, 8), np.uint16))
+    assert stated_positions_um(tmp_path / "a.tif") == [(0, 5), (700, 5)]

@@ -12,6 +12,7 @@ from codedlight.io.arrays.lazy import LazyArray
 from codedlight.io.arrays.views import Transposed
 from codedlight.io.description import Description
 from codedlight.io.formats.folders import locate
+from codedlight.io.formats.positions import stated_positions_um
 from codedlight.io.formats.spacing import stated_steps
 from codedlight.io.formats.stacks import Expected, open_stack, real_and_finite
 from codedlight.io.images import open_truth, read_specimens
@@ -88,6 +89,7 @@ class CaptureFiles(ABC, Generic[SetupT]):
             setup, data = _with_named_axes(*self.read_data(description, setup))
             setup.axes.require_joint(len(setup.leading_shape(data.shape)))
             setup, truth = self._with_stated_steps(description, setup, data), None
+            setup = self._with_stated_positions(description, setup, data)
             if setup.truth is not None:
                 path = locate(description.folder, setup.truth.file)
                 truth = self.read_truth(path, description, setup, setup.leading_shape(data.shape))
@@ -117,6 +119,20 @@ class CaptureFiles(ABC, Generic[SetupT]):
         steps = {key: step for key, step in stated_steps(path, variable).items() if key in lacking}
         description.notes += [f"{path.name} gives {key} = {step:g}." for key, step in steps.items()]
         return setup.replace(axes=setup.axes.replace(**steps))
+
+    def _with_stated_positions(
+        self, description: Description, setup: SetupT, data: LazyArray
+    ) -> SetupT:
+        """The same for the stage's positions, if the file has one for each field."""
+        leading = setup.leading_shape(data.shape)
+        count = dict(zip(setup.axes.named(len(leading)), leading, strict=True)).get("p")
+        if not count or setup.axes.positions_um:
+            return setup
+        path = description.listed(self.data_table, "file")[0]
+        if len(positions := stated_positions_um(path)) != count:
+            return setup
+        description.notes.append(f"{path.name} gives positions_um for its {count} fields.")
+        return setup.replace(axes=setup.axes.replace(positions_um=positions))
 
 
 def _with_named_axes(setup: SetupT, data: LazyArray) -> tuple[SetupT, LazyArray]:

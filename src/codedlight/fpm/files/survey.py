@@ -63,7 +63,7 @@ TEMPLATE = {
         Key("bayer", "RGGB", "the filters of a colour camera whose raw mosaic was saved"),
         Key("bayer_colour", "green", "whose pixels to use, if not the wavelength's own"),
     ],
-    "axes": AXES,
+    "axes": [*AXES, Key("positions_um", [[0, 0], [750, 0]], "the stage's x and y for each of p")],
     "truth": TRUTH,
 }
 

@@ -61,7 +61,9 @@ def _lead(one: Found, other: Found) -> float:
 def _oriented(drawn: sketches.Sketches, stated: Array) -> tuple[Array, Found]:
     """The best of ``ORIENTATIONS``, and the offsets that its seams allow."""
     best, found = ORIENTATIONS[0], placing.candidates(drawn, stated)
-    for orientation in ORIENTATIONS[1:]:
+    detailed = [own for own in found.values() if own.shows_detail]
+    proven = bool(detailed) and all(own.only for own in detailed)
+    for orientation in () if proven else ORIENTATIONS[1:]:
         rival = placing.candidates(drawn, stated @ orientation.T)
         if _lead(rival, found) > 2 * _lead(found, rival) + OVERRULING_SIGMAS:
             best, found = orientation, rival
