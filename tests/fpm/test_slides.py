@@ -250,10 +250,13 @@ def test_the_rest_of_the_slide_chooses_among_a_lattices_repeats(bench, log_slide
     assert remarks.verdict == "fits"
 
 
-@pytest.mark.parametrize(("error_px", "verdict"), [(1, "unchecked"), (4, "doubtful")])
-def test_a_lattice_alone_is_never_taken_for_proof(bench, error_px, verdict):
+@pytest.mark.parametrize(
+    ("period_px", "error_px", "verdict"),
+    [(8, 1, "unchecked"), (8, 4, "doubtful"), (20, 1, "unchecked")],
+)
+def test_a_lattice_alone_is_never_taken_for_proof(bench, period_px, error_px, verdict):
     stated = GRID[:2] + np.array([[0, 0], [0, error_px]])
-    assert joined(bench, lattice(8), [GRID[:2]], stated)[1].verdict == verdict
+    assert joined(bench, lattice(period_px), [GRID[:2]], stated)[1].verdict == verdict
 
 
 def test_stripes_move_a_field_only_across_them(bench):

@@ -73,9 +73,9 @@ def _patches(fields: Sequence[PlacedField], pair: Pair) -> Iterator[_Patch]:
     cuts = (pieces(0, length, min(side, length // ACROSS + 1)) for length in inner.shape)
     for rows, columns in product(*cuts):
         coherence, log_ratio = compared(one[rows, columns], other[rows, columns])
-        angle = np.angle(coherence)
+        wrapped = np.angle(coherence)
         rough = (one_phase[rows, columns] - other_phase[rows, columns]).mean()
-        angle += _whole_turns(rough - angle)
+        angle = wrapped + _whole_turns(rough - wrapped)
         top, left = inner.top + rows.start, inner.left + columns.start
         patch = Window(top, left, *one[rows, columns].shape)
         terms = [legendre_terms(patch, window) for window in windows]

@@ -107,9 +107,13 @@ def _shows_detail(sketches: Sketches, contrasts: tuple[float, float], noise: flo
     return low > max(faint, ABOVE_NOISE * noise) or high > ONE_SIDED * max(faint, low)
 
 
+def _reach(shape: Array) -> int:
+    return max(round(REACH * float(shape.max())), LEAST_REACH_PX)
+
+
 def candidates(sketches: Sketches, stated: Array) -> dict[Pair, Candidates]:
     """Those of each pair that may overlap, near its stated offset."""
-    reach, found = max(round(REACH * sketches.shape.max()), LEAST_REACH_PX), {}
+    reach, found = _reach(sketches.shape), {}
     for i, j in neighbours(stated, sketches.shape, -reach / 2):
         first, second, expected = sketches[i], sketches[j], stated[j] - stated[i]
         peaks = matching.peaks(first, second, expected, reach)
@@ -189,6 +193,13 @@ def positioned(stated: Array, shape: Array, found: dict[Pair, Candidates]) -> Pl
     return placed
 
 
+def _matches_both_ways(sketches: Sketches, pair: Pair, peak: Peak) -> bool:
+    """Whether the fields' far sides match as well, as on a lattice too coarse to show in reach."""
+    first, second = (sketches[number] for number in pair)
+    rivals = matching.peaks(first, second, -peak.offset, _reach(sketches.shape))
+    return any(rival.sure and rival.z > peak.z - matching.AS_GOOD for rival in rivals)
+
+
 def place(sketches: Sketches, stated: Array) -> tuple[Placement, list[Seam]]:
     """The positions that the seams give, and how each seam then looks."""
     found, shape = with_strays(sketches, stated, candidates(sketches, stated)), sketches.shape
@@ -204,6 +215,7 @@ def place(sketches: Sketches, stated: Array) -> tuple[Placement, list[Seam]]:
         repeats = sum(peak.sure for peak in peaks) > 1
         outcome: Outcome = "blank"
         if pair in placed.used:
+            repeats = repeats or _matches_both_ways(sketches, pair, placed.used[pair])
             outcome = "repeats" if repeats else "matched" if found[pair].only else "slight"
         elif _shows_detail(sketches, contrasts, noise):
             if repeats and not _chosen(peaks, placed.offset(pair), shape):

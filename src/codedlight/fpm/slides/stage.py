@@ -30,6 +30,8 @@ ORIENTATIONS = [
 """Each takes the stage's (y, x) to the camera's. The likeliest come first."""
 OVERRULING_SIGMAS = 1.5 * SURE_SIGMAS
 """Eight orientations give chance more tries than one."""
+CHANCE_SHARE = 0.25
+"""A lattice matches every way round, and such a share of its seams may do better by chance."""
 UNMATCHED_SIGMAS = 3.0
 """What it counts against an orientation that a seam shows detail, but matches nowhere."""
 FEWEST_SEAMS = 4
@@ -65,7 +67,11 @@ def _oriented(drawn: sketches.Sketches, stated: Array) -> tuple[Array, Found]:
     proven = bool(detailed) and all(own.only for own in detailed)
     for orientation in () if proven else ORIENTATIONS[1:]:
         rival = placing.candidates(drawn, stated @ orientation.T)
-        if _lead(rival, found) > 2 * _lead(found, rival) + OVERRULING_SIGMAS:
+        support = sum(own.peaks[0].sigmas for own in found.values() if own.peaks)
+        if (
+            _lead(rival, found)
+            > 2 * _lead(found, rival) + CHANCE_SHARE * support + OVERRULING_SIGMAS
+        ):
             best, found = orientation, rival
     return best, found
 
