@@ -76,9 +76,10 @@ class Fpm(Microscope[FpmSetup]):
         self, setup: FpmSetup, settings: Settings, data_shape: tuple[int, ...]
     ) -> Layout:
         from codedlight.fpm.reconstruction import layout
-        from codedlight.fpm.slides.fields import mosaic_layout
 
         if settings.stitch:
+            from codedlight.fpm.slides.fields import mosaic_layout
+
             return mosaic_layout(setup, settings, data_shape)
         return layout(setup, settings, data_shape)
 
@@ -89,9 +90,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.dpc.engine import DpcEngine
         from codedlight.fpm.reconstruction import FpmEngine
         from codedlight.fpm.sections import refuse_flat_methods, shape_of
-        from codedlight.fpm.slides.engine import SlideEngine
 
         if settings.stitch:
+            from codedlight.fpm.slides.engine import SlideEngine
+
             return SlideEngine(setup, settings, calibrated)
         if dpc.is_chosen(setup, settings):
             refuse_flat_methods(shape_of(setup, settings), "dpc", has_model=False)
@@ -117,9 +119,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.diagnostics.report import sections
         from codedlight.fpm.dpc import report
         from codedlight.fpm.rgb.result import named_as_solved
-        from codedlight.fpm.slides.report import mosaic_sections
 
         if settings.stitch:
+            from codedlight.fpm.slides.report import mosaic_sections
+
             return mosaic_sections(capture, result, settings, progress)
         result = named_as_solved(result, capture.setup)
         if dpc.is_chosen(capture.setup, settings):
@@ -171,18 +174,21 @@ class Fpm(Microscope[FpmSetup]):
         self, capture: Capture[FpmSetup], settings: Settings, progress: Progress
     ) -> Calibration[FpmSetup]:
         from codedlight.fpm.calibration.capture import calibrate
-        from codedlight.fpm.slides.focus import calibrate_slide
 
         if capture.setup.axes.positions_um and "p" in capture.axis_names:
+            from codedlight.fpm.slides.focus import calibrate_slide
+
             return calibrate_slide(capture, settings, progress)
         return calibrate(capture, settings, progress)
 
     def locate(
         self, setup: FpmSetup, settings: Settings, data: Sliceable, progress: Progress
     ) -> Calibration[FpmSetup] | None:
+        if not settings.stitch:
+            return None
         from codedlight.fpm.slides.stage import locate
 
-        return locate(setup, settings, data, progress) if settings.stitch else None
+        return locate(setup, settings, data, progress)
 
     def with_calibration(self, setup: FpmSetup, known: FpmSetup) -> FpmSetup:
         from codedlight.fpm.calibration.capture import with_calibration

@@ -33,6 +33,8 @@ DOUBTS: dict[Outcome, str] = {
     ),
 }
 """The outcomes that put a mosaic in doubt, and what is said of their fields."""
+FIGURES = re.compile(r"[-+]?\d[\d.,]*( to [-+]?\d[\d.,]*)?| across the field")
+"""The numbers and ranges in a line."""
 LEAST_TOLD = 0.03
 """Vignetting that takes a smaller share of the light is not worth a line."""
 
@@ -81,9 +83,7 @@ def _gathered(lines: Sequence[Sequence[str]], typical: int) -> tuple[str, ...]:
     kinds: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for number, own in enumerate(lines):
         for line in own:
-            kinds[re.sub(r"[-+]?\d[\d.,]*( to [-+]?\d[\d.,]*)?| across the field", "", line)][
-                number
-            ].append(line)
+            kinds[FIGURES.sub("", line)][number].append(line)
     gathered = []
     for kind in kinds.values():
         example, label = typical if typical in kind else min(kind), ""
