@@ -77,6 +77,10 @@ class Fpm(Microscope[FpmSetup]):
     ) -> Layout:
         from codedlight.fpm.reconstruction import layout
 
+        if settings.stitch:
+            from codedlight.fpm.slides.fields import mosaic_layout
+
+            return mosaic_layout(setup, settings, data_shape)
         return layout(setup, settings, data_shape)
 
     def _complex_engine(
@@ -87,6 +91,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.reconstruction import FpmEngine
         from codedlight.fpm.sections import refuse_flat_methods, shape_of
 
+        if settings.stitch:
+            from codedlight.fpm.slides.engine import SlideEngine
+
+            return SlideEngine(setup, settings, calibrated)
         if dpc.is_chosen(setup, settings):
             refuse_flat_methods(shape_of(setup, settings), "dpc", has_model=False)
             return DpcEngine(setup, settings, calibrated)
@@ -112,6 +120,10 @@ class Fpm(Microscope[FpmSetup]):
         from codedlight.fpm.dpc import report
         from codedlight.fpm.rgb.result import named_as_solved
 
+        if settings.stitch:
+            from codedlight.fpm.slides.report import mosaic_sections
+
+            return mosaic_sections(capture, result, settings, progress)
         result = named_as_solved(result, capture.setup)
         if dpc.is_chosen(capture.setup, settings):
             return report.sections(capture, result, settings, progress)
@@ -163,7 +175,20 @@ class Fpm(Microscope[FpmSetup]):
     ) -> Calibration[FpmSetup]:
         from codedlight.fpm.calibration.capture import calibrate
 
+        if capture.setup.axes.positions_um and "p" in capture.axis_names:
+            from codedlight.fpm.slides.focus import calibrate_slide
+
+            return calibrate_slide(capture, settings, progress)
         return calibrate(capture, settings, progress)
+
+    def locate(
+        self, setup: FpmSetup, settings: Settings, data: Sliceable, progress: Progress
+    ) -> Calibration[FpmSetup] | None:
+        if not settings.stitch:
+            return None
+        from codedlight.fpm.slides.stage import locate
+
+        return locate(setup, settings, data, progress)
 
     def with_calibration(self, setup: FpmSetup, known: FpmSetup) -> FpmSetup:
         from codedlight.fpm.calibration.capture import with_calibration
