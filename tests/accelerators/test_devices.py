@@ -72,6 +72,14 @@ def test_fpm_methods(device, demo, method):
     agree(part, device, method=method, quality="fast", calibrate=method == "ptychography")
 
 
+@pytest.mark.parametrize("options", [{"depths": [-30, 30]}, {"all_in_focus": True}], ids=str)
+def test_fpm_in_depth(device, demo, options):
+    capture = codedlight.load(demo / "fpm")
+    inner = [9 * row + column for row in range(2, 7) for column in range(2, 7)]
+    part = codedlight.Capture(capture.setup.select(inner), capture.data[:, :32, :32][inner])
+    agree(part, device, quality="fast", calibrate=False, **options)
+
+
 @pytest.mark.parametrize("kind", ["single-pixel", "fpm"])
 def test_the_operator(device, demo, kind):
     capture = codedlight.load(demo / kind)

@@ -22,6 +22,7 @@ from codedlight.fpm.solvers import (
     sequential,
     slow_phase,
 )
+from codedlight.fpm.solvers.first_guess import first_guess
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
@@ -132,7 +133,7 @@ INSTRUMENTS = {
 
 
 def tile_of(bench, name, noisy_frame=None):
-    tables = INSTRUMENTS[name]
+    tables = (INSTRUMENTS | {"thick": {"optics": {"depths_um": (-30, 0, 20)}}})[name]
     leds = {"shape": (3, 4), "pitch_mm": 6.5, "distance_mm": 80} | tables.get("leds", {})
     setup, rng = bench.setup(**tables | {"leds": leds}), np.random.default_rng(0)
     frames = rng.poisson(2e4 * simulation.render(setup, cells((72, 96), 0.8), (24, 32)) + 50)
@@ -194,6 +195,33 @@ def test_a_stages_gradient_is_the_slope_of_its_loss_in_every_unknown(bench, name
             assert abs(rise - step @ gradient) < allowed * length * gradient[own].norm() + 0.01, (
                 part
             )
+
+
+@pytest.mark.parametrize("name", ["thick", "uneven"])
+def test_the_gradient_is_the_slope_of_the_loss_in_depth_too(bench, name):
+    tile, rng = (
+        tile_of(bench, "thick" if name == "thick" else "single LEDs"),
+        np.random.default_rng(0),
+    )
+    frames, start = np.arange(len(tile.amplitudes)), first_guess(tile)
+    if name == "uneven":
+        start = replace(start, relief=np.r_[2, -1, rng.normal(size=12)], tilted=False)
+    start = refine(tile, start, frames, Stage(6))
+    stage = Stage(1, Free.LOW_ORDER_PUPIL | Free.SHIFT, slow_phase=True, wiener=True)
+    objective = refinement._Objective(tile, start, frames, stage)
+    point = torch.from_numpy(rng.standard_normal(sum(objective.sizes), np.float32))
+    gradient = objective(point)[1]
+    assert (start.slices is not None, start.relief is not None) == (
+        name == "thick",
+        name != "thick",
+    )
+    for part, own, _ in unknowns(objective):
+        step = torch.zeros_like(point)
+        step[own] = gradient[own] * (0.05 / gradient[own].square().mean().sqrt())
+        rise = (objective(point + step)[0] - objective(point - step)[0]) / 2
+        assert rise == pytest.approx(
+            float(step @ gradient), rel=0.1 if part == "na" else 0.02, abs=0.01
+        ), part
 
 
 def test_a_stage_reports_the_mean_squared_residuals_of_the_estimate_that_it_returns(bench):

@@ -8,6 +8,8 @@ from codedlight.fpm.physics import forward, misfit
 from codedlight.fpm.physics.cpu import fast_length
 from codedlight.fpm.physics.cpu.fft import aligned, roots_of_unity, transform, transform_columns
 from codedlight.fpm.physics.forward import Measurements, OpticalSystem, StrayField
+from codedlight.fpm.physics.relief import Planes
+from codedlight.fpm.physics.slices import Gaps
 
 LENGTHS = [8 * n for n in range(1, 513) if fast_length(8 * n) == 8 * n]
 
@@ -17,7 +19,7 @@ def noise(rng, *shape):
 
 
 def error(found, expected):
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    return float(np.linalg.norm(found.ravel() - expected.ravel()) / (np.linalg.norm(expected) or 1))
 
 
 def test_fast_lengths_are_the_multiples_of_8_with_no_factor_above_5():
@@ -97,16 +99,45 @@ def by_autograd(spectrum, system, measurements):
         measurements.backgrounds,
     )
     leaves = [spectrum.cdouble(), *(x.double() for x in inputs), system.stray.values.cdouble()]
-    spectrum, pupil, centres, radii, weights, backgrounds, values = (
+    leaves.append((system.planes.weights if system.planes else torch.ones(0)).double())
+    spectrum, pupil, centres, radii, weights, backgrounds, values, shares = (
         x.requires_grad_() for x in leaves
     )
     stray = system.stray._replace(values=values)
-    system = OpticalSystem(centres, radii, weights, system.frames, pupil, stray)
+    depth = system.gaps, system.planes and system.planes._replace(weights=shares)
+    system = OpticalSystem(centres, radii, weights, system.frames, pupil, stray, *depth)
     predicted = forward.intensities(
         spectrum, system, measurements.amplitudes.shape[1:], measurements.binning
     )
     losses = forward.frame_losses(predicted, measurements._replace(backgrounds=backgrounds))
-    return predicted.detach(), [losses.detach(), *torch.autograd.grad(losses.sum(), leaves)]
+    gradients = torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
+    return predicted.detach(), [losses.detach(), *gradients]
+
+
+def with_depth(seed, slices, planes):
+    """``drawn``, with uneven gaps between weak slices, and a relief. Some modes share a beam."""
+    (spectrum, system, measurements), rng = drawn(seed, 0.3), np.random.default_rng(seed)
+    if slices:
+        whole = [fast_length(side) for side in spectrum.shape]
+        spectrum = torch.from_numpy(noise(rng, slices, *whole)) / float(np.prod(whole)) ** 0.5
+        spectrum[:, whole[0] // 2, whole[1] // 2] += 1
+        is_new = (np.diff(system.frames, prepend=-1) > 0) | (rng.random(len(system.frames)) < 0.6)
+        axial_rad = (40.0, 40.0, 15.0)[: slices - 1]
+        system = system._replace(gaps=Gaps(axial_rad, (0.004, 0.006), is_new.cumsum() - 1))
+    if planes:
+        shapes = (planes, *system.pupil_rad.shape), (planes, *measurements.amplitudes.shape[1:])
+        pupils, weights = (torch.from_numpy(noise(rng, *shape).real.copy()) for shape in shapes)
+        system = system._replace(planes=Planes(pupils, weights / planes, weights))
+    return spectrum, system, measurements
+
+
+@pytest.mark.parametrize(("slices", "planes"), [(1, 0), (2, 0), (4, 0), (0, 3), (2, 2)])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fused_kernels_follow_the_model_through_slices_and_over_a_relief(seed, slices, planes):
+    problem = with_depth(seed, slices, planes)
+    fused = misfit.misfit(*problem)
+    for name, found, exact in zip(fused._fields, fused, by_autograd(*problem)[1], strict=True):
+        assert error(found, exact) < 1e-3, name
 
 
 @pytest.mark.parametrize("slope_rad", [0.01, 0.3, 3, 30])
@@ -124,11 +155,12 @@ def test_the_fused_frames_loss_and_gradients_are_the_forward_models(seed, slope_
         assert error(found, exact) < 100 * rounding, name
 
 
-def test_the_path_of_other_devices_gives_the_same_gradients(monkeypatch):
+@pytest.mark.parametrize(("slices", "planes"), [(0, 0), (3, 2)])
+def test_the_path_of_other_devices_gives_the_same_gradients(monkeypatch, slices, planes):
     monkeypatch.setattr(misfit, "FUSED_DEVICES", set())
     with torch.inference_mode():
-        taped = misfit.misfit(*drawn(1, 1))
-    for found, exact in zip(taped, by_autograd(*drawn(1, 1))[1], strict=True):
+        taped = misfit.misfit(*with_depth(1, slices, planes))
+    for found, exact in zip(taped, by_autograd(*with_depth(1, slices, planes))[1], strict=True):
         assert error(found, exact) < 3e-4
 
 

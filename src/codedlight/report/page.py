@@ -75,6 +75,7 @@ def write_page(
     with blaming(capture.source):
         lengths = zip(capture.axis_names, capture.leading_shape, strict=True)
         leading = tuple(n for axis, n in lengths if axis != "p" or not result.settings.stitch)
+        leading += (len(result.layout.depths_um),) * bool(result.layout.depths_um)
         if result.kind != capture.setup.kind or result.layout.series_shape != leading:
             raise InputError(
                 f"the result, shaped {result.layout.shape}, was not made from this capture. "
