@@ -118,10 +118,11 @@ def test_no_public_capture_is_taken_for_a_mosaic(shared):
         assert not capture.setup.microscope.screen(capture.setup, capture.data).doubts
 
 
-def test_a_scan_in_each_colour_gives_each_filter_its_own(bench, tmp_path, scan):
-    setup = bench.setup({"wavelength_nm": list(PASSED)}, frames={"bayer": "GBRG"})
+@pytest.mark.parametrize("listed", [[630, 520, 470], [520, 470, 630]])
+def test_a_scan_in_each_colour_gives_each_filter_its_own(bench, tmp_path, scan, listed):
+    setup = bench.setup({"wavelength_nm": listed}, frames={"bayer": "GBRG"})
     path = codedlight.save_setup(setup, tmp_path / "scan")
     for nm in PASSED:
         tifffile.imwrite(path.with_name(f"{nm}.tif"), behind(scan.data, "GBRG", nm))
-    path.write_text(path.read_text() + 'file = ["630.tif", "520.tif", "470.tif"]\n')
+    path.write_text(path.read_text() + f"file = {[f'{nm}.tif' for nm in listed]}\n")
     np.testing.assert_array_equal(codedlight.load(path).data[:, 1:, 3:], scan.data[:, 1:, 3:])

@@ -141,14 +141,15 @@ def test_simulated_counts_are_poisson_and_stop_at_saturation(bench):
 
 
 @pytest.mark.parametrize("bayer", ["RGGB", "BGGR", "GRBG", "GBRG"])
-@pytest.mark.parametrize("corner", [(0, 0), (1, 0), (2, 3)])
-def test_each_colour_keeps_the_pixels_behind_its_own_filter(bench, bayer, corner):
-    setup = bench.setup({"wavelength_nm": [630, 520, 470]}, frames={"bayer": bayer})
+@pytest.mark.parametrize(("corner", "listed"), [((0, 0), "RGB"), ((1, 0), "BGR"), ((2, 3), "GBR")])
+def test_each_colour_keeps_the_pixels_behind_its_own_filter(bench, bayer, corner, listed):
+    wavelengths_nm = [{"R": 630, "G": 520, "B": 470}[colour] for colour in listed]
+    setup = bench.setup({"wavelength_nm": wavelengths_nm}, frames={"bayer": bayer})
     filters = np.tile(np.reshape(list(bayer), (2, 2)), (8, 8))
     light = np.ones((3, 49, 16, 16), np.float32) * np.reshape([1, 2, 3], (3, 1, 1, 1))
     window = Window(*corner, 10, 12)
     saved = camera.record(setup, light, None, None)[:, window.rows, window.columns]
-    for channel, colour in enumerate("RGB"):
+    for channel, colour in enumerate(listed):
         corrected = correct_frames(
             setup, saved * np.linspace(1, 2, 49)[:, None, None], window, channel
         )

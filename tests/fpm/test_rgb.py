@@ -250,13 +250,6 @@ def test_what_cannot_be_rgb_is_refused_before_any_work(tmp_path, lenses, options
     assert not any(tmp_path.iterdir())
 
 
-def test_a_bayer_cameras_wavelengths_must_follow_its_filters():
-    frames = {"bayer": "RGGB"}
-    setup = codedlight.FpmSetup(optics=optics(WAVELENGTHS_NM[::-1]), leds=LEDS, frames=frames)
-    with pytest.raises(InputError, match="from the longest to the shortest"):
-        codedlight.prepare(setup, rgb=True)
-
-
 def test_phase_contrast_has_no_tiles_and_still_gets_registered_colours_and_a_report(tmp_path):
     discs = {"family": "half-discs", "angles_deg": [90, 270, 0, 180]}
     setup = codedlight.FpmSetup(optics=optics(WAVELENGTHS_NM), patterns=discs)

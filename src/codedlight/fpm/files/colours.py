@@ -1,13 +1,14 @@
 """Which band, plane or file of a colour recording belongs to each wavelength."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.mosaic import cell_places
-from codedlight.fpm.setup.frames import BANDS, band_of
+from codedlight.fpm.setup.frames import BANDS, band_of, reddest_first
 from codedlight.io.arrays.lazy import Box, LazyArray, box_shape
 from codedlight.io.arrays.views import Stacked, take
 from codedlight.io.formats.folders import listing
@@ -23,12 +24,12 @@ def bands(image: LazyArray, wavelengths_nm: tuple[float, ...], axis: int = -3) -
 class OneMosaic(LazyArray):
     """A Bayer camera's red, green and blue scans as one, with each filter's pixels from its own.
 
-    ``scans`` is (..., colour, frames, y, x).
+    ``scans`` is (..., colour, frames, y, x), with the colours as in ``wavelengths_nm``.
     """
 
-    def __init__(self, scans: LazyArray, bayer: str) -> None:
-        self._colours, self._bayer = [take(scans, -4, band) for band in range(len(BANDS))], bayer
-        one = self._colours[0]
+    def __init__(self, scans: LazyArray, bayer: str, wavelengths_nm: Sequence[float]) -> None:
+        self._colours = [take(scans, -4, channel) for channel in reddest_first(wavelengths_nm)]
+        self._bayer, one = bayer, self._colours[0]
         super().__init__(one.shape, one.dtype, one.axes, one.chunk_shape)
 
     def read(self, box: Box) -> Array:

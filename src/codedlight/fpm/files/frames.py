@@ -90,7 +90,7 @@ def open_frames(description: Description, setup: FpmSetup) -> tuple[FpmSetup, La
             )
     stack = parts[0] if len(parts) == 1 else moveaxis(Stacked(parts, "C"), 0, -4)
     if setup.frames.bayer and stack.axes[-4:-3] == "C" and stack.shape[-4] == setup.channels > 1:
-        stack = OneMosaic(stack, setup.frames.bayer)
+        stack = OneMosaic(stack, setup.frames.bayer, setup.optics.wavelength_nm)
     notes = list(dict.fromkeys(notes))
     notes += _stray_notes(scans[0].strays) if named.selections else []
     notes += [note for path in paths for note in _folder_notes(path, expected)]

@@ -54,7 +54,7 @@ def join_colours(captures: Sequence[Capture[FpmSetup]]) -> Capture[FpmSetup]:
     named = list(zip(ordered, (f"{nm:g} nm" for nm in wavelengths_nm), strict=True))
     return Capture(
         joined(whole, setups, whole),
-        OneMosaic(data, frames.bayer) if frames.bayer else data,
+        OneMosaic(data, frames.bayer, wavelengths_nm) if frames.bayer else data,
         source=middle.source,
         notes=(
             f"Joined as colours: {', '.join(f'{own.name} ({nm})' for own, nm in named)}.",
@@ -133,4 +133,5 @@ def _references(
         for stack, level in zip(stacks, levels, strict=True)
     ]
     images, bayer = by_colour(filled, setups[0].frame_count), setups[0].frames.bayer
-    return np.asarray(OneMosaic(Loaded(images), bayer))[None] if bayer else images
+    wavelengths_nm = [setup.optics.wavelength_nm[0] for setup in setups]
+    return np.asarray(OneMosaic(Loaded(images), bayer, wavelengths_nm))[None] if bayer else images

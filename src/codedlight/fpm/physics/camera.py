@@ -23,7 +23,7 @@ from codedlight.core.saturation import clipping_level
 from codedlight.fpm.physics.mosaic import cell_places
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.setup.frames import LARGEST_VALUE
+from codedlight.fpm.setup.frames import LARGEST_VALUE, reddest_first
 
 HOT_SIGMAS = 8
 """How far a pixel's darkest value must stand above all its neighbours' to count as hot."""
@@ -52,7 +52,8 @@ def colour_cells(setup: FpmSetup, window: Window, channel: int) -> list[tuple[sl
     """The rows and columns of a window that see one colour. A Bayer filter's green has two sets."""
     if not setup.frames.bayer:
         return [np.s_[:, :]]
-    band = channel if setup.channels > 1 else setup.frames.band(setup.optics.wavelength_nm[0])
+    colours = setup.optics.wavelength_nm
+    band = reddest_first(colours).index(channel) if colours[1:] else setup.frames.band(colours[0])
     places = zip(cell_places(window.top, window.left), setup.frames.bayer, strict=True)
     return [cells for cells, letter in places if letter == "RGB"[band]]
 

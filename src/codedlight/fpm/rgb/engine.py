@@ -29,7 +29,7 @@ from codedlight.core.settings import Settings
 from codedlight.fpm.rgb.fringes import Misregistration, find_misregistration
 from codedlight.fpm.rgb.white import White, find_white
 from codedlight.fpm.setup import FpmSetup
-from codedlight.fpm.setup.frames import band_of
+from codedlight.fpm.setup.frames import band_of, reddest_first
 from codedlight.io.arrays.decoded import TemporaryArray
 from codedlight.io.arrays.lazy import Box, LazyArray, box_shape
 from codedlight.io.arrays.views import take
@@ -47,11 +47,6 @@ def _check(setup: FpmSetup, settings: Settings) -> None:
             f"{', '.join(f'{nm:g}' for nm in wavelengths_nm)} nm. Give a red, a green and a blue "
             "capture together, list those three in [optics] wavelength_nm, or leave out rgb."
         )
-    if setup.frames.bayer and list(wavelengths_nm) != sorted(wavelengths_nm, reverse=True):
-        raise InputError(
-            "with [frames] bayer the wavelengths stand for the red, green and blue filters in "
-            "turn. List [optics] wavelength_nm from the longest to the shortest."
-        )
     if settings.unwrap:
         raise InputError("an RGB image has no phase to unwrap. Leave one of the two out.")
     if settings.method == "dark-field":
@@ -61,14 +56,10 @@ def _check(setup: FpmSetup, settings: Settings) -> None:
         )
 
 
-def _reddest_first(layout: Layout) -> list[int]:
-    return sorted(range(3), key=lambda channel: -layout.wavelengths_nm[channel])
-
-
 def rgb_layout(setup: FpmSetup, settings: Settings, solved: Layout) -> Layout:
     """That of the picture, from that of the complex image."""
     _check(setup, settings)
-    colours = tuple(solved.colours[channel] for channel in _reddest_first(solved))
+    colours = tuple(solved.colours[channel] for channel in reddest_first(solved.wavelengths_nm))
     return replace(solved, is_complex=False, is_rgb=True, colours=colours)
 
 
@@ -80,7 +71,7 @@ class _Intensities(LazyArray):
         remedy = "write the result to a larger disk"
         self._file = TemporaryArray(self.nbytes, "the colours' intensities", remedy, folder)
         planes = np.arange(prod(self.shape[:-2])).reshape(self.shape[:-2])
-        self._planes = planes[..., np.argsort(_reddest_first(solved))]
+        self._planes = planes[..., np.argsort(reddest_first(solved.wavelengths_nm))]
 
     def write(
         self,
@@ -125,7 +116,7 @@ class RgbEngine:
         _write(intensity, white, colours, destination.image, progress)
         if FRAME_VERDICTS in remarks.details:
             verdicts = remarks.frame_verdicts(solved.shape[:-2])
-            remarks = remarks.for_frames(verdicts[..., _reddest_first(solved)])
+            remarks = remarks.for_frames(verdicts[..., reddest_first(solved.wavelengths_nm)])
         return remarks + _described(rgb_layout(self.setup, self.settings, solved), white, colours)
 
 

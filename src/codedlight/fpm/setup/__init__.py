@@ -120,7 +120,7 @@ class FpmSetup(Setup):
                     "LEDs. Give a column for each LED."
                 )
         if self.frames.bayer and self.channels not in (1, 3):
-            raise ValueError("[frames] bayer needs one wavelength_nm, or [red, green, blue].")
+            raise ValueError("[frames] bayer needs one wavelength_nm, or one for each filter.")
         if self.frames.bayer_colour and self.channels > 1:
             raise ValueError("[frames] bayer_colour is for one wavelength_nm. Leave it out.")
         for key in ("brightness", "corrections_na"):

@@ -1,5 +1,6 @@
 """The [frames] table: how the camera's values were saved."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, PositiveFloat, model_validator
@@ -18,6 +19,11 @@ BAND_EDGES_NM = (585, 495)
 def band_of(wavelength_nm: float) -> int:
     """Which of red, green and blue sees this light best."""
     return sum(wavelength_nm < edge for edge in BAND_EDGES_NM)
+
+
+def reddest_first(wavelengths_nm: Sequence[float]) -> list[int]:
+    """Which of three wavelengths stands for red, green and blue. Equals keep their order."""
+    return sorted(range(len(BANDS)), key=lambda channel: -wavelengths_nm[channel])
 
 
 class Frames(Table):

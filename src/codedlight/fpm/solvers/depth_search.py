@@ -6,7 +6,6 @@ frequency. So what is left is counted for each unknown that the frames have to s
 suggestions, which fits must put to the test.
 """
 
-
 import numpy as np
 import torch
 from torch import Tensor
