@@ -26,6 +26,12 @@ HUES = {
 WHITE = (255, 255, 255)
 
 
+def hue_of(wavelength_nm: float) -> tuple[int, ...]:
+    """The 8-bit red, green and blue that show this light."""
+    bands = np.transpose(list(HUES.values()))
+    return tuple(round(np.interp(wavelength_nm, list(HUES), band)) for band in bands)
+
+
 @dataclass(frozen=True)
 class Layout:
     """A result's shape (..., y, x), with a name from t, z, c, h and p for each leading axis.
@@ -115,11 +121,7 @@ class Layout:
             return [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
         if len(self.wavelengths_nm) < 2:
             return [WHITE] * len(self.channel_names)
-        bands = np.transpose(list(HUES.values()))
-        hues = [
-            tuple(round(np.interp(nm, list(HUES), band)) for band in bands)
-            for nm in self.wavelengths_nm
-        ]
+        hues = map(hue_of, self.wavelengths_nm)
         return [part for hue in hues for part in (hue, WHITE)[: 1 + self.is_complex]]
 
     @property

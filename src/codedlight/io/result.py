@@ -23,6 +23,8 @@ from codedlight.io.outputs.staging import removing
 
 NO_PHASE = "only an FPM image has a phase and a pupil. Give one of those."
 NO_BINS = "only a single-pixel image with arrival-time bins has lifetimes. Give one of those."
+HEIGHT = "height (µm)"
+"""The label of a height map's only channel."""
 
 Spectra: TypeAlias = (
     Array | Sequence[Sequence[float]] | Mapping[str, Array | Sequence[float]] | PathLike
@@ -340,7 +342,7 @@ def companion_layout(layout: Layout, name: Companion) -> Layout:
         return layout
     series, steps = layout.series_shape, (layout.pixel_um, layout.interval_s, layout.z_step_um)
     shape, axes = (*series, *layout.shape[-2:]), layout.axes[: len(series)]
-    return Layout(shape, axes, False, *steps, labels=("height (µm)",))
+    return Layout(shape, axes, False, *steps, labels=(HEIGHT,))
 
 
 def result_files(path: PathLike, companions: Sequence[Companion]) -> list[Path]:

@@ -27,10 +27,10 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 class _Pages(LazyArray):
     """Pages of one layout, as (pages, samples, y, x). Only the strips or tiles needed are read."""
 
-    def __init__(self, path: Path, first: Any, pages: list[Any]) -> None:
+    def __init__(self, path: Path, first: Any, pages: list[Any], level: int) -> None:
         planes, _, height, width, interleaved = first.shaped
         super().__init__((len(pages), planes * interleaved, height, width), first.dtype)
-        self.path, self.planes = path, planes
+        self.path, self.planes, self.level = path, planes, level
         self.decode, self.jpeg_tables = first.decode, first.jpegtables
         self.uncompressed = first.is_final and first.samplesperpixel == 1
         self.stored = np.dtype(first.parent.byteorder + first.dtype.char)
@@ -55,7 +55,7 @@ class _Pages(LazyArray):
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open_pages, (self.path,)
+        return open_pages, (self.path, self.level)
 
     def read(self, box: Box) -> Array:
         pages, samples, rows, columns = box
@@ -85,10 +85,10 @@ class _Pages(LazyArray):
         out[plane : plane + len(part), y : y + part.shape[1], x : x + part.shape[2]] = part
 
 
-def open_pages(path: Path) -> LazyArray:
-    """A TIFF's images at full resolution, as (pages, samples, y, x)."""
+def open_pages(path: Path, level: int = 0) -> LazyArray:
+    """A TIFF's images as (pages, samples, y, x): at full resolution, or a level of its pyramid."""
     with limits.reading(path), tifffile.TiffFile(path) as tiff:
-        return _pages(path, _data_series(tiff))
+        return _pages(path, [one.levels[level] for one in _data_series(tiff)], level)
 
 
 def _data_series(tiff: tifffile.TiffFile) -> list[Any]:
@@ -103,7 +103,7 @@ def _data_series(tiff: tifffile.TiffFile) -> list[Any]:
     return [one for one in series if one.shape == main.shape]
 
 
-def _pages(path: Path, series: list[Any]) -> _Pages:
+def _pages(path: Path, series: list[Any], level: int = 0) -> _Pages:
     pages = [page for one in series for page in one.pages]
     if any(page is None for page in pages):
         raise InputError(
@@ -112,7 +112,7 @@ def _pages(path: Path, series: list[Any]) -> _Pages:
         )
     if len({one.keyframe.hash for one in series}) > 1:
         raise InputError("its pages differ in depth or compression. Save them all alike.")
-    return _Pages(path, series[0].keyframe, pages)
+    return _Pages(path, series[0].keyframe, pages, level)
 
 
 def _ends_properly(tiff: tifffile.TiffFile) -> bool:

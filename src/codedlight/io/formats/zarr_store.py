@@ -75,8 +75,8 @@ def multiscale(node: Any) -> dict[str, Any] | None:
     return scales[0] if scales else None
 
 
-def zarr_variables(path: Path) -> dict[str, Variable]:
-    """The full resolution of each OME-Zarr image, or else every array."""
+def zarr_variables(path: Path, level: int = 0) -> dict[str, Variable]:
+    """Each OME-Zarr image, by default at full resolution, or else every array."""
     root, found = zarr.open(path, mode="r"), {}
     record = root.attrs.get(RESULT_KEY)
 
@@ -88,7 +88,7 @@ def zarr_variables(path: Path) -> dict[str, Variable]:
             array.missing_is_blank = isinstance(record, dict) and not record.get(EVERY_CHUNK_KEY)
             found[name] = Variable.of(array)
         elif image := multiscale(node):
-            key = image["datasets"][0]["path"]
+            key = image["datasets"][level]["path"]
             names = [one["name"] if isinstance(one, dict) else one for one in image.get("axes", [])]
             add(f"{name}/{key}".strip("/"), node[key], names)
         else:

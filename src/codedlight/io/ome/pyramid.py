@@ -1,8 +1,27 @@
 """The levels of a pyramid, each half as wide and high as the one before."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from codedlight.core.arrays import Array
+from codedlight.core.arrays import Array, Sliceable
+from codedlight.io.arrays.lazy import Box, LazyArray
+
+
+class WithLevels(LazyArray):
+    """A stored image, which can open the coarser levels that lie in its file."""
+
+    def __init__(self, full: LazyArray, coarser: Callable[[], list[LazyArray]]) -> None:
+        super().__init__(full.shape, full.dtype, full.axes, full.chunk_shape)
+        self._full, self.coarser = full, coarser
+
+    def read(self, box: Box) -> Array:
+        return self._full.read(box)
+
+
+def levels_of(image: Sliceable) -> list[Sliceable]:
+    """An image, and then any coarser levels that are stored with it."""
+    return [image, *(image.coarser() if isinstance(image, WithLevels) else ())]
 
 
 def level_shapes(shape: tuple[int, ...], last_side: int) -> list[tuple[int, ...]]:

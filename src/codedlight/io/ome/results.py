@@ -8,9 +8,11 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from threading import Lock
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,6 +26,7 @@ from codedlight.io.arrays.raw import Raw, write_raw
 from codedlight.io.arrays.views import Sliced, Transposed, polar
 from codedlight.io.formats.kinds import TIFF_SUFFIXES
 from codedlight.io.ome import tiff_format, tiff_pages, zarr_format
+from codedlight.io.ome.pyramid import WithLevels
 from codedlight.io.outputs.ownership import InputsLike, Kind
 from codedlight.io.outputs.staging import staged_file
 
@@ -173,17 +176,32 @@ def _read_record(path: Path) -> tuple[Layout, dict[str, Any]]:
     return Layout.from_record(record["layout"]), record["provenance"]
 
 
+def _open_level(path: Path, layout: Layout, level: int) -> list[LazyArray]:
+    """The image, and then its stored phase if it is complex."""
+    parts = _parts(layout, _format_of(path).open_planes(path, layout, level))
+    return [polar(*parts), parts[1]] if layout.is_complex else parts
+
+
+def _format_of(path: Path) -> ModuleType:
+    return zarr_format if path.is_dir() else tiff_pages
+
+
+def _open_coarser(path: Path, layout: Layout, part: int) -> list[LazyArray]:
+    with limits.reading(path):
+        levels = range(1, _format_of(path).level_count(path, layout))
+        return [_open_level(path, layout, level)[part] for level in levels]
+
+
 def read_result(path: PathLike) -> StoredResult:
     """Open a result that ``writing`` made. Its pixels stay on disk until they are sliced."""
     path = Path(path).absolute()
     with limits.reading(path):
         layout, provenance = _read_record(path)
-        parts = _parts(
-            layout, (zarr_format if path.is_dir() else tiff_pages).open_planes(path, layout)
+        image, *phase = (
+            WithLevels(full, partial(_open_coarser, path, layout, part))
+            for part, full in enumerate(_open_level(path, layout, 0))
         )
-    if layout.is_complex:
-        return StoredResult(polar(*parts), parts[1], layout, provenance)
-    return StoredResult(parts[0], None, layout, provenance)
+    return StoredResult(image, phase[0] if phase else None, layout, provenance)
 
 
 def added_files(path: Path) -> list[Path]:

@@ -96,13 +96,19 @@ def _tiles(pages: LazyArray, phase_pages: set[int], coarser: BinaryIO) -> Iterat
             yield np.stack(list(block[0, :, :, at : at + TILE]), axis=-1)
 
 
-def open_planes(path: Path, layout: Layout) -> LazyArray:
-    """The stored planes at full resolution, whether these pages or plain ones hold them."""
+def level_count(path: Path, layout: Layout) -> int:
+    """With the full resolution. Release 0.1.0 wrote plain planes at any size."""
+    with tifffile.TiffFile(path) as tiff:
+        return 1 + len(tiff.pages.first.subifds or ())
+
+
+def open_planes(path: Path, layout: Layout, level: int) -> LazyArray:
+    """The stored planes at one level, whether these pages or plain ones hold them."""
     with tifffile.TiffFile(path) as tiff:
         first = tiff.pages.first
         if not (layout.is_rgb or first.is_tiled):
             return Raw(path, first.dataoffsets[0], layout.stored_shape, layout.stored_dtype)
-    pages = open_pages(path)
+    pages = open_pages(path, level)
     if layout.is_rgb:
         return Unflattened(pages, layout.stored_shape[:-3])
     return Unflattened(take(pages, 1, 0), layout.stored_shape[:-2])

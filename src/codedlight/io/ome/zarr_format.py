@@ -18,7 +18,6 @@ from codedlight.core.arrays import Array
 from codedlight.core.layout import Layout
 from codedlight.io.arrays.lazy import LazyArray, chunk_counts
 from codedlight.io.arrays.views import Stacked, Transposed, Unflattened, moveaxis, take
-from codedlight.io.formats import containers
 from codedlight.io.formats.kinds import RESULT_KEY
 from codedlight.io.ome import tiff_format
 from codedlight.io.ome.pyramid import halved, level_shapes
@@ -196,7 +195,7 @@ def read_record(path: Path) -> dict[str, Any] | None:
 def added_files(path: Path, layout: Layout) -> list[Path]:
     """The files in a result's store that ``convert`` does not write, such as labels."""
     images = [f"{at}/" for at in range(layout.length("p"))] if "p" in layout.axes else [""]
-    count = len(level_shapes(layout.shape, CHUNK))
+    count = level_count(path, layout)
     levels = {f"{image}{at}/" for image in images for at in range(count)}
     groups = {"", *images, *levels, *["OME/"] * ("p" in layout.axes)}
 
@@ -209,10 +208,18 @@ def added_files(path: Path, layout: Layout) -> list[Path]:
     return sorted(file for file in files if not is_own(file.relative_to(path).as_posix()))
 
 
-def open_planes(path: Path, layout: Layout) -> LazyArray:
-    """The stored planes at full resolution."""
-    images = containers.variables(path)
-    names = [f"{at}/0" for at in range(layout.length("p"))] if "p" in layout.axes else ["0"]
+def level_count(path: Path, layout: Layout) -> int:
+    """With the full resolution."""
+    return len(level_shapes(layout.shape, CHUNK))
+
+
+def open_planes(path: Path, layout: Layout, level: int) -> LazyArray:
+    """The stored planes at one level."""
+    from codedlight.io.formats.zarr_store import zarr_variables
+
+    images = zarr_variables(path, level)
+    groups = [f"{at}/" for at in range(layout.length("p"))] if "p" in layout.axes else [""]
+    names = [f"{group}{level}" for group in groups]
     stack: LazyArray = Stacked([images[name].open() for name in names])
     if at := _ome_order(layout).find("ch") + 1:
         split = Unflattened(moveaxis(stack, at, 0), (layout.length("c"), layout.length("h")))
