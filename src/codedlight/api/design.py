@@ -14,7 +14,7 @@ def design(
     count: int,
     cycle: int = 1,
     model: "ModelLike | None" = None,
-    images: Images | None = None,
+    images: "Images | None" = None,
     method: str | None = None,
     photons: float | None = None,
     zoom: int | None = None,

@@ -33,7 +33,7 @@ USUAL_MINUTES = 10.0
 def train(
     setup: Setup | PathLike,
     *,
-    images: Images | None = None,
+    images: "Images | None" = None,
     pairs: Sequence[Capture[Any] | PathLike] | Capture[Any] | PathLike = (),
     out: PathLike | None = None,
     minutes: float | None = None,

@@ -10,6 +10,7 @@ import typer
 
 from codedlight.cli.streams import one_line, screen
 from codedlight.core.progress import Progress
+from codedlight.core.settings import OPTIONS
 
 EXIT_MISTAKE = 2
 """Nothing was written. Typer uses the same code for a wrong option."""
@@ -32,10 +33,10 @@ Overwrite = Annotated[
 ]
 Calibrate = Annotated[
     bool,
-    typer.Option("--calibrate/--no-calibrate", help="Fit the instrument, or trust the setup."),
+    typer.Option("--calibrate/--no-calibrate", help=OPTIONS["calibrate"].help),
 ]
-Device = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1.")]
-Quality = Annotated[Literal["fast", "best"], typer.Option(help="How long to work.")]
+Device = Annotated[str, typer.Option(help=OPTIONS["device"].help)]
+Quality = Annotated[Literal["fast", "best"], typer.Option(help=OPTIONS["quality"].help)]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the random numbers.")]
 
 

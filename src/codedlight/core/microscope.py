@@ -179,6 +179,11 @@ class Microscope(Protocol[SetupT]):
     """The fields of ``Settings`` that its reconstructions honour. Any other is refused."""
 
     @property
+    def methods(self) -> Sequence[str]:
+        """The names that the option ``method`` takes."""
+        return ()
+
+    @property
     @abstractmethod
     def files(self) -> CaptureFiles[SetupT]:
         """How its setups and data are read and written."""

@@ -1,29 +1,33 @@
-"""The choices that shape a reconstruction or a design. They are checked once, and then frozen."""
+"""The choices that shape a reconstruction or a design. They are checked once, and then frozen.
+
+The command line's help comes from here, so importing this loads no numerical library.
+"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from math import floor, isfinite
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
-from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError, suggestion
-from codedlight.core.limits import check_amounts, check_seed
 
 if TYPE_CHECKING:
+    from codedlight.core.arrays import Array
     from codedlight.learning.model import Model
 
 ModelLike: TypeAlias = "str | PathLike[str] | Model"
 """A shipped model's name, a model's file, or a model in memory."""
-Images: TypeAlias = str | PathLike[str] | Array | Sequence[Array]
+Images: TypeAlias = "str | PathLike[str] | Array | Sequence[Array]"
 """A folder or file of images, or images and stacks (..., y, x) in memory."""
 Quality: TypeAlias = Literal["fast", "best"]
 Region: TypeAlias = tuple[int, int, int, int]
 """(x, y, width, height)."""
 Companion: TypeAlias = Literal["interval", "height"]
 """A map that goes with an image, in a file of its own."""
+Need: TypeAlias = Literal["model", "series", "fields"]
+"""A chosen model, several time points or planes, or a p axis."""
 NameT = TypeVar("NameT", bound=str)
 
 MOST_DEPTHS = 64
@@ -70,27 +74,100 @@ def _typed_depths(text: str) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The options of a reconstruction, which ``codedlight.reconstruct`` describes."""
+class Option:
+    """How the command line and napari present a keyword."""
 
-    method: str | None = None
-    model: "ModelLike | None" = None
-    quality: Quality = "best"
-    count: int | None = None
-    region: Region | None = None
-    refocus_um: float = 0.0
-    unwrap: bool = False
-    intervals: bool = False
-    device: str = "cpu"
-    scheduler: str | None = None
-    calibrate: bool = True
+    label: str
+    help: str
+    needs: Need | None = None
+    """Without which it has nothing to act on."""
+    blank: str = ""
+    """What a control shows while it is left out."""
+    least: int = 1
+    """Of a whole number."""
+    is_rare: bool = False
+    """Such options come last in a panel."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of a reconstruction, which ``codedlight.reconstruct`` describes.
+
+    Each field's type and ``Option`` make its control in napari.
+    """
+
+    method: Annotated[
+        str | None,
+        Option(
+            "Method",
+            "Single-pixel: auto, tv, linear, back-projection. "
+            "FPM: ptychography, dpc, bright-field, dark-field.",
+            blank="default",
+        ),
+    ] = None
+    model: Annotated["ModelLike | None", Option("Model", "A shipped model's name, or a file.")] = (
+        None
+    )
+    quality: Annotated[Quality, Option("Quality", "How long to work.")] = "best"
+    count: Annotated[
+        int | None, Option("Patterns", "Use only the first so many patterns.", blank="all")
+    ] = None
+    region: Annotated[
+        Region | None, Option("Region", "Only this part of the field, in pixels.")
+    ] = None
+    refocus_um: Annotated[
+        float, Option("Refocus (µm)", "FPM: move the focus towards the camera.", is_rare=True)
+    ] = 0.0
+    unwrap: Annotated[bool, Option("Unwrap the phase", "FPM: unwrap the phase.", is_rare=True)] = (
+        False
+    )
+    intervals: Annotated[
+        bool, Option("90% intervals", "With a model: also give each pixel's 90% interval.", "model")
+    ] = False
+    device: Annotated[
+        str, Option("Device", "Where to compute: cpu, cuda, cuda:1.", is_rare=True)
+    ] = "cpu"
+    scheduler: Annotated[
+        str | None,
+        Option("Scheduler", "Run on this Dask scheduler.", blank="this computer", is_rare=True),
+    ] = None
+    calibrate: Annotated[bool, Option("Calibrate", "Fit the instrument, or trust the setup.")] = (
+        True
+    )
     """False where the setup is trusted: on request, with a calibration, and in ``prepare``."""
-    neighbours: int | None = None
-    depths: Sequence[float] | str | None = None
+    neighbours: Annotated[
+        int | None,
+        Option(
+            "Neighbours",
+            "Let at most so many time points or planes on either side inform an image. "
+            "Default: as many as help if patterns cycle, and otherwise none.",
+            "series",
+            blank="automatic",
+            least=0,
+        ),
+    ] = None
+    depths: Annotated[
+        Sequence[float] | str | None,
+        Option(
+            "Depths (µm)",
+            "FPM: sections of a thick specimen, so far from the focus towards the LEDs. "
+            "Also START:STOP:STEP.",
+            blank="such as -55,55 or -60:60:20",
+        ),
+    ] = None
     """Once checked, an ascending tuple."""
-    all_in_focus: bool = False
-    stitch: bool = False
-    rgb: bool = False
+    all_in_focus: Annotated[
+        bool, Option("All in focus", "FPM: follow an uneven slide, and give its height.")
+    ] = False
+    stitch: Annotated[
+        bool, Option("Stitch", "FPM: join the stage's fields into one mosaic.", "fields")
+    ] = False
+    rgb: Annotated[
+        bool,
+        Option(
+            "RGB", "FPM: a white-balanced picture from three colours, in one capture or in three."
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         one_of(str(self.quality), get_args(Quality), "quality")
@@ -163,13 +240,16 @@ class Settings:
         return cls(**keys)
 
 
+OPTIONS: dict[str, Option] = {field.name: get_args(field.type)[1] for field in fields(Settings)}
+
+
 @dataclass(frozen=True)
 class DesignSettings:
     """The options of ``codedlight.design``, which describes them."""
 
     count: int
     model: "ModelLike | None"
-    images: Images | None
+    images: "Images | None"
     method: str | None
     photons: float | None
     zoom: int | None
@@ -180,6 +260,8 @@ class DesignSettings:
     cycle: int = 1
 
     def __post_init__(self) -> None:
+        from codedlight.core.limits import check_amounts, check_seed
+
         check_amounts(cycle=self.cycle)
         check_amounts(count=self.count, photons=self.photons, zoom=self.zoom, minutes=self.minutes)
         check_seed(self.seed)

@@ -38,6 +38,12 @@ class Fpm(Microscope[FpmSetup]):
     options = tuple(vars(Settings()))
 
     @property
+    def methods(self) -> Sequence[str]:
+        from codedlight.fpm.reconstruction import METHODS
+
+        return METHODS
+
+    @property
     def files(self) -> CaptureFiles[FpmSetup]:
         from codedlight.fpm.files import FpmFiles
 

@@ -41,6 +41,12 @@ class SinglePixel(Microscope[SinglePixelSetup]):
     options = vars(Settings()).keys() - FPM_ONLY
 
     @property
+    def methods(self) -> Sequence[str]:
+        from codedlight.singlepixel.solvers.batch import METHODS
+
+        return METHODS
+
+    @property
     def files(self) -> CaptureFiles[SinglePixelSetup]:
         from codedlight.singlepixel.files import SinglePixelFiles
 

@@ -1,12 +1,17 @@
 """``codedlight reconstruct``"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from codedlight.cli.terminal import Calibrate, Device, Overwrite, Quality
 from codedlight.core.errors import InputError
+from codedlight.core.settings import OPTIONS, Settings
+
+
+def _option(name: str, *flags: str, metavar: str | None = None) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=OPTIONS[name].help)
 
 
 def command(
@@ -17,27 +22,12 @@ def command(
         Path,
         typer.Option("--out", "-o", metavar="OUT", help="A .ome.tif, a .ome.zarr or a folder."),
     ],
-    method: Annotated[
-        str | None,
-        typer.Option(
-            help="Single-pixel: auto, tv, linear, back-projection. "
-            "FPM: ptychography, dpc, bright-field, dark-field."
-        ),
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="A shipped model's name, or a file.")] = None,
+    method: Annotated[str | None, _option("method")] = None,
+    model: Annotated[str | None, _option("model")] = None,
     quality: Quality = "best",
-    count: Annotated[int | None, typer.Option(help="Use only the first N patterns.")] = None,
-    neighbours: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Let at most N time points or planes on either side inform an image. "
-            "Default: as many as help if patterns cycle, and otherwise none.",
-        ),
-    ] = None,
-    region: Annotated[
-        str | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Only this part, in pixels.")
-    ] = None,
+    count: Annotated[int | None, _option("count", metavar="N")] = None,
+    neighbours: Annotated[int | None, _option("neighbours", metavar="N")] = None,
+    region: Annotated[str | None, _option("region", metavar="X,Y,WIDTH,HEIGHT")] = None,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE.html", help="Write a page that shows how far to trust it."),
@@ -47,42 +37,19 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Trust what 'calibrate' wrote there."),
     ] = None,
-    refocus: Annotated[float, typer.Option(metavar="UM", help="FPM: move the focus.")] = 0.0,
-    unwrap: Annotated[bool, typer.Option("--unwrap", help="FPM: unwrap the phase.")] = False,
-    depths: Annotated[
-        str | None,
-        typer.Option(
-            metavar="UM,UM,...",
-            help="FPM: sections of a thick specimen, so far from the focus towards the LEDs. "
-            "Also START:STOP:STEP.",
-        ),
-    ] = None,
-    all_in_focus: Annotated[
-        bool,
-        typer.Option("--all-in-focus", help="FPM: follow an uneven slide, and write its height."),
-    ] = False,
-    stitch: Annotated[
-        bool, typer.Option("--stitch", help="FPM: join the stage's fields into one mosaic.")
-    ] = False,
-    rgb: Annotated[
-        bool,
-        typer.Option(
-            "--rgb",
-            help="FPM: a white-balanced picture from three colours, in one capture or in three.",
-        ),
-    ] = False,
-    intervals: Annotated[
-        bool, typer.Option("--intervals", help="With a model: write each pixel's 90% interval.")
-    ] = False,
+    refocus: Annotated[float, _option("refocus_um", metavar="UM")] = 0.0,
+    unwrap: Annotated[bool, _option("unwrap", "--unwrap")] = False,
+    depths: Annotated[str | None, _option("depths", metavar="UM,UM,...")] = None,
+    all_in_focus: Annotated[bool, _option("all_in_focus", "--all-in-focus")] = False,
+    stitch: Annotated[bool, _option("stitch", "--stitch")] = False,
+    rgb: Annotated[bool, _option("rgb", "--rgb")] = False,
+    intervals: Annotated[bool, _option("intervals", "--intervals")] = False,
     device: Device = "cpu",
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")
-    ] = None,
+    scheduler: Annotated[str | None, _option("scheduler", metavar="ADDRESS")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Turn captures into images, each with a PNG preview. Repeat a killed run to resume."""
     from codedlight.cli.reconstructing import reconstruct_all
-    from codedlight.core.settings import Settings
 
     image = method, model, quality, count, _region(region), refocus, unwrap, intervals
     slide = depths, all_in_focus, stitch, rgb
