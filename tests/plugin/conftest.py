@@ -34,6 +34,11 @@ def viewer(window, monkeypatch):
 
 
 @pytest.fixture
+def panel(viewer):
+    return viewer.window.add_plugin_dock_widget("codedlight", "Reconstruct")[1]
+
+
+@pytest.fixture
 def wait(viewer):
     """Runs the window until a condition holds."""
     from qtpy.QtWidgets import QApplication

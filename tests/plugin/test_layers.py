@@ -59,7 +59,7 @@ def test_a_large_image_is_a_pyramid_of_its_own_pixels(monkeypatch):
     monkeypatch.setattr(planes, "LARGEST_PX", 10)
     monkeypatch.setattr(planes, "BAND_PIXELS", 500)
     image = np.arange(2 * 70 * 99).reshape(2, 70, 99)
-    levels = planes.pyramid(image.shape, int, lambda at, *crop: image[(*at, *crop)])
+    levels = planes.pyramid([planes.Level(image.shape, lambda at, *crop: image[(*at, *crop)])])
     assert [level.shape for level in levels] == [(2, 70, 99), (2, 17, 24), (2, 4, 6)]
     np.testing.assert_array_equal(levels[0][...], image)
     np.testing.assert_array_equal(levels[1][1, 2:, 3:], image[1, 8:68:4, 12:96:4])

@@ -15,11 +15,6 @@ pytestmark = pytest.mark.filterwarnings(r"ignore::DeprecationWarning:(?!codedlig
 CAMERA_UM = 6.5 / 4
 
 
-@pytest.fixture
-def panel(viewer):
-    return viewer.window.add_plugin_dock_widget("codedlight", "Reconstruct")[1]
-
-
 @pytest.fixture(scope="module")
 def series(tmp_path_factory):
     """Three time points of 32 × 32 pixels, half a micrometre each, fully sampled without noise."""
@@ -125,7 +120,7 @@ def test_a_drawn_region_is_solved_over_its_frames_and_refocused(viewer, panel, w
 def test_cancelling_or_closing_the_panel_ends_its_job(viewer, panel, wait, monkeypatch, by_closing):
     began, pause = Event(), Event()
 
-    def endless(capture, settings, progress):
+    def endless(capture, settings, progress, *_):
         while not pause.wait(0.01):
             progress("tiles", 1, 4)
             began.set()

@@ -2,31 +2,49 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
 import numpy as np
-from qtpy.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QSpinBox, QWidget
+from qtpy.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from codedlight.api.acquisition import Acquisition, acquire
+from codedlight.core.errors import InputError
 from codedlight.core.progress import Progress
 from codedlight.core.schema import Axes
+from codedlight.core.settings import OPTIONS, Option
 from codedlight.hardware.live import LiveImage
 from codedlight.napari import scene
-from codedlight.napari.controls import (
-    ModelChoice,
-    NeighboursChoice,
-    button,
-    plain_label,
-    side_by_side,
-    with_browser,
-)
+from codedlight.napari.controls import ModelChoice, button, plain_label, side_by_side, with_browser
+from codedlight.napari.grid import Grid
 from codedlight.napari.jobs import JobRunner
-from codedlight.napari.layers import Grid, LayerData, Origin, image_layer
+from codedlight.napari.layers import LayerData, Origin, image_layer
+from codedlight.napari.options import OVERWRITE, Keyword, OptionsForm, keywords_of, model_control
+from codedlight.napari.planes import Level
 from codedlight.napari.reader import read
 
-MOST_TIME_POINTS = 10**7
-"""A spin box needs a limit. Beyond this, record until stopped."""
+AS_SETUP = "as in the setup"
+PLAN = {
+    "time_points": Option("Time points", "How many to record.", blank="until stopped"),
+    "seconds": Option("Duration (s)", "How long to record.", blank="until stopped"),
+    "interval_s": Option("Interval (s)", "Between time points.", blank=AS_SETUP),
+    "z_planes": Option("Planes", "Focal planes in a stack.", blank=AS_SETUP),
+    "z_step_um": Option("Plane step (µm)", "Between focal planes.", blank=AS_SETUP),
+    "mode": Option("Mode", "Single-pixel: what to record.", blank=AS_SETUP),
+}
+LIVE = {name: OPTIONS[name] for name in ("method", "model", "quality", "device")} | {
+    "neighbours": replace(
+        OPTIONS["neighbours"], help="How many earlier frames may inform a live image.", needs=None
+    )
+}
+"""The settings of the live view."""
+
+
+def _keywords() -> dict[str, Keyword]:
+    live = bool, True, Option("Live view", "Reconstruct and show as it goes.")
+    plan = keywords_of(acquire, PLAN) | {"overwrite": OVERWRITE}
+    return plan | {"live": live} | keywords_of(acquire, LIVE)
 
 
 def live_layers(origin: Origin, newest: LiveImage) -> list[LayerData]:
@@ -37,7 +55,7 @@ def live_layers(origin: Origin, newest: LiveImage) -> list[LayerData]:
     if np.iscomplexobj(image):
         parts = {"phase": np.angle(image), "amplitude": abs(image)}
     return [
-        image_layer(origin, name, part.shape, lambda _, *crop, part=part: part[crop], grid)
+        image_layer(origin, name, [Level(part.shape, lambda _, *crop, part=part: part[crop])], grid)
         for name, part in parts.items()
     ]
 
@@ -53,9 +71,7 @@ class AcquisitionWidget(QWidget):
         self.setup, self.folder, self.model = QLineEdit(), QLineEdit(), ModelChoice()
         self.setup.setPlaceholderText("setup.toml")
         self.folder.setPlaceholderText("A new or empty folder")
-        self.time_points, self.neighbours = QSpinBox(), NeighboursChoice()
-        self.time_points.setRange(0, MOST_TIME_POINTS)
-        self.time_points.setSpecialValueText("until stopped")
+        self.options = OptionsForm(_keywords(), {"model": model_control(self.model)}, self)
         self.start_button = button("Start", self._start)
         self.stop_button = button("Stop", self._stop.set)
         self.stop_button.setToolTip("Finish the time point in progress, then end.")
@@ -71,36 +87,33 @@ class AcquisitionWidget(QWidget):
         form = QFormLayout(self)
         form.addRow("Setup", with_browser(self.setup, ask_setup))
         form.addRow("Record into", with_browser(self.folder, ask_folder))
-        form.addRow("Model", self.model.with_browser())
-        form.addRow("Neighbours", self.neighbours)
-        form.addRow("Time points", self.time_points)
+        form.addRow(self.options)
         form.addRow(side_by_side(self.start_button, self.stop_button))
         form.addRow(self.status)
         form.addRow(self.jobs)
         self.jobs.timer.timeout.connect(self._refresh)
         self.jobs.busy_changed.connect(self._refresh)
+        self.options.changed.connect(self._offer)
         self._refresh()
 
+    def _offer(self) -> None:
+        controls = self.options.controls
+        self.options.offer(controls.keys() - (() if controls["live"].value() else LIVE))
+
     def _start(self) -> None:
-        path, folder = self.setup.text().strip(), self.folder.text().strip()
+        with self.jobs.telling():
+            self._record(self.setup.text().strip(), self.folder.text().strip())
+
+    def _record(self, path: str, folder: str) -> None:
         if not path or not folder:
-            self.jobs.message.setText("Choose a setup, and a folder to record into.")
-            return
-        count, model = self.time_points.value(), self.model.chosen()
-        newest, stop, neighbours = self._newest, self._stop, self.neighbours.chosen()
+            raise InputError("Choose a setup, and a folder to record into.")
+        chosen, stop = self.options.values(), self._stop
+        chosen["live"] = chosen["live"] and self._newest.append
+        if chosen["time_points"] is None and chosen["seconds"] is None:
+            chosen["seconds"] = math.inf
 
         def record(progress: Progress) -> tuple[Acquisition, list[LayerData]]:
-            done = acquire(
-                path,
-                Path(folder).expanduser(),
-                time_points=count or None,
-                seconds=None if count else math.inf,
-                live=newest.append,
-                model=model,
-                neighbours=neighbours,
-                stop=stop,
-                progress=progress,
-            )
+            done = acquire(path, Path(folder).expanduser(), stop=stop, progress=progress, **chosen)
             return done, read(str(done.folder)) if done.frames else []
 
         self._remove_live()

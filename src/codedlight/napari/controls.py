@@ -11,7 +11,6 @@ from qtpy.QtWidgets import (
     QLabel,
     QLineEdit,
     QPushButton,
-    QSpinBox,
     QWidget,
 )
 
@@ -20,8 +19,6 @@ from codedlight.io.result import Result
 from codedlight.learning.model import load_model, shipped_models
 
 NO_MODEL = "none"
-MOST_NEIGHBOURS = 99
-"""A spin box needs a limit."""
 VERDICT_COLOURS = {"fits": "#2da44e", "doubtful": "#e5484d", "unchecked": "#d49b12"}
 
 
@@ -93,21 +90,6 @@ class ModelChoice(QComboBox):
         field = self.lineEdit()
         assert field is not None
         return with_browser(field, lambda: QFileDialog.getOpenFileName(self, "Model")[0], self)
-
-
-class NeighboursChoice(QSpinBox):
-    """How many other time points or planes may inform an image."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.setRange(-1, MOST_NEIGHBOURS)
-        self.setSpecialValueText("automatic")
-        self.setValue(-1)
-        self.setToolTip("Automatic shares between frames when patterns cycle. 0 solves each alone.")
-
-    def chosen(self) -> int | None:
-        """The ``neighbours`` option."""
-        return int(self.value()) if self.value() >= 0 and self.isEnabled() else None
 
 
 def show_verdict(label: QLabel, result: Result | None) -> None:

@@ -4,8 +4,9 @@ The worker's thread touches no Qt object. It leaves its news in plain attributes
 reads, so a busy window never slows the work and a closed one cannot be called.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Event
 from typing import Any, TypeVar
 
@@ -92,6 +93,16 @@ class JobRunner(QWidget):
         self._show_busy()
         self.timer.start(POLL_MS)
 
+    @contextmanager
+    def telling(self) -> Iterator[None]:
+        """A user's mistake or cancelling, raised inside, ends as a message."""
+        try:
+            yield
+        except Cancelled:
+            self.message.setText(self._cancelled_text)
+        except (InputError, OSError) as error:
+            self.message.setText(str(error))
+
     def _is_in_window(self) -> bool:
         """Whether an open main window holds this. A closed panel is let go, but not destroyed."""
         holder = self.parentWidget()
@@ -119,11 +130,5 @@ class JobRunner(QWidget):
         self.timer.stop()
         self._waiting = None
         self._show_busy()
-        try:
-            value = future.result()
-        except Cancelled:
-            self.message.setText(self._cancelled_text)
-        except (InputError, OSError) as error:
-            self.message.setText(str(error))
-        else:
-            done(value)
+        with self.telling():
+            done(future.result())

@@ -1,5 +1,6 @@
 """Opening what is dropped on the viewer, and File > Open Sample. Pixels are read when shown."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from codedlight.api.files import load, open_result
 from codedlight.api.simulation import demo_capture
 from codedlight.core.errors import InputError
 from codedlight.io.formats.kinds import HDF5_SUFFIXES, TIFF_SUFFIXES
+from codedlight.napari.captions import annotate
 from codedlight.napari.layers import LayerData, Origin, capture_layers, result_layers
 
 RESULT_SUFFIXES = (*TIFF_SUFFIXES, ".zarr")
@@ -16,8 +18,15 @@ Paths = str | list[str]
 
 
 def get_reader(path: Paths) -> Callable[[Paths], list[LayerData]] | None:
-    """``read``, or None for what is another plugin's. A faulty capture is ours, to say why."""
-    return read if all(map(_is_ours, _each(path))) else None
+    """A reader, or None for what is another plugin's. A faulty capture is ours, to say why."""
+    return _read_for_viewer if all(map(_is_ours, _each(path))) else None
+
+
+def _read_for_viewer(paths: Paths) -> list[LayerData]:
+    """napari does not tell a reader which viewer asks, so that is taken to be the current one."""
+    if (napari := sys.modules.get("napari")) and (viewer := napari.current_viewer()):
+        annotate(viewer)
+    return read(paths)
 
 
 def read(paths: Paths) -> list[LayerData]:
@@ -42,7 +51,8 @@ def _is_ours(path: Path) -> bool:
 
 def _layers(path: Path) -> list[LayerData]:
     if path.suffix.lower() in RESULT_SUFFIXES:
-        return result_layers(Origin(path.stem.removesuffix(".ome"), result=open_result(path)))
+        name = path.stem.removesuffix(".ome")
+        return result_layers(Origin(name, result=open_result(path), path=path.resolve()))
     capture = load(path)
     return capture_layers(Origin(capture.name, capture))
 

@@ -1,33 +1,50 @@
 """The Reconstruct panel."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast, get_args
+from pathlib import Path
+from typing import Any
 
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QWidget
 from superqt import QLabeledDoubleSlider, QLabeledSlider
 
+from codedlight.api.files import load
 from codedlight.core.errors import InputError
 from codedlight.core.progress import Progress
-from codedlight.core.settings import Quality, Settings
+from codedlight.core.settings import OPTIONS, Option, Region, Settings
 from codedlight.napari import requests, scene
-from codedlight.napari.controls import (
-    ModelChoice,
-    NeighboursChoice,
-    button,
-    plain_label,
-    show_verdict,
-    side_by_side,
-)
+from codedlight.napari.controls import ModelChoice, button, plain_label, show_verdict, side_by_side
 from codedlight.napari.jobs import JobRunner
-from codedlight.napari.layers import LayerData, Origin, result_layers
-from codedlight.report.page import write_report
+from codedlight.napari.layers import LayerData, Origin, capture_layers, result_layers
+from codedlight.napari.options import (
+    OVERWRITE,
+    Control,
+    OptionsForm,
+    model_control,
+    path_control,
+    settings_keywords,
+)
 
 SETTLE_MS = 120
 """A slider must rest this long before its value is worked on."""
 FOCUS_DEPTHS = 4
 """The refocus slider reaches so many of the objective's depths of field each way."""
+FILES = {
+    "calibration": (
+        Path,
+        None,
+        Option("Calibration", "Trust what 'calibrate' wrote there.", blank="none", is_rare=True),
+    ),
+    "out": (
+        Path,
+        None,
+        Option("Write to", "An .ome.tif or .ome.zarr, to which the image streams.", blank="memory"),
+    ),
+    "overwrite": OVERWRITE,
+}
+"""The keywords of ``reconstruct`` that are no settings."""
 
 
 class ReconstructionWidget(QWidget):
@@ -39,18 +56,16 @@ class ReconstructionWidget(QWidget):
         self._captures: list[Origin] = []
         self._result: Origin | None = None
         self._adjusting = False
-        self.capture, self.model, self.quality = QComboBox(), ModelChoice(), QComboBox()
+        self.capture, self.series = QComboBox(), QCheckBox("Whole series")
         self.capture.setPlaceholderText("Drop a capture on the viewer")
-        self.quality.addItems(get_args(Quality))
-        self.quality.setCurrentText("best")
+        self.capture.setMinimumWidth(1)
+        self.join_button = button("Join", self._join)
+        self.join_button.setToolTip("Make one capture of the selected layers, each in a colour.")
+        self.method, self.model = QComboBox(), ModelChoice()
         self.count = QLabeledSlider(Qt.Orientation.Horizontal)
+        self.region, self.draw_button = QCheckBox("As drawn"), button("Draw", self._draw)
+        self.options = OptionsForm(settings_keywords() | FILES, self._own_controls(), self)
         self.refocus = QLabeledDoubleSlider(Qt.Orientation.Horizontal)
-        self.region, self.series = QCheckBox("Only the drawn region"), QCheckBox("Whole series")
-        self.intervals, self.neighbours = QCheckBox("90% intervals"), NeighboursChoice()
-        self.calibrate = QCheckBox("Calibrate")
-        self.calibrate.setToolTip("Fit the instrument to the data. Untick to trust the setup.")
-        self.calibrate.setChecked(True)
-        self.draw_button = button("Draw", self._draw)
         self.run_button = button("Reconstruct", self._reconstruct)
         self.save_button = button("Save…", partial(self._ask, "*.ome.tif", self.save))
         self.report_button = button("Report…", partial(self._ask, "*.html", self.report))
@@ -59,14 +74,9 @@ class ReconstructionWidget(QWidget):
         self._settle.setSingleShot(True)
 
         form = QFormLayout(self)
-        form.addRow("Capture", self.capture)
-        form.addRow("Model", self.model.with_browser())
-        form.addRow("Quality", self.quality)
-        form.addRow("Patterns", self.count)
-        form.addRow(side_by_side(self.region, self.draw_button))
-        form.addRow(side_by_side(self.series, self.intervals))
-        form.addRow("Neighbours", self.neighbours)
-        form.addRow(self.calibrate)
+        form.addRow("Capture", side_by_side(self.capture, self.join_button))
+        form.addRow(self.series)
+        form.addRow(self.options)
         form.addRow(self.run_button)
         form.addRow(self.jobs)
         form.addRow(self.verdict)
@@ -74,7 +84,7 @@ class ReconstructionWidget(QWidget):
         form.addRow(side_by_side(self.save_button, self.report_button))
 
         self.capture.currentIndexChanged.connect(self._capture_chosen)
-        self.model.currentTextChanged.connect(self._enable)
+        self.options.changed.connect(self._enable)
         self.series.toggled.connect(self._enable)
         self.jobs.busy_changed.connect(self._enable)
         self._settle.timeout.connect(self._adjust)
@@ -88,6 +98,29 @@ class ReconstructionWidget(QWidget):
         self._choose_result(None)
         self._layers_changed()
         self._layer_chosen()
+
+    def _own_controls(self) -> dict[str, Control]:
+        """For the options that depend on the capture or the viewer, or that name a file."""
+
+        def method() -> str | None:
+            return str(self.method.currentText()) if self.method.currentIndex() > 0 else None
+
+        def region() -> Region | None:
+            drawn = self.region.isChecked()
+            return scene.drawn_region(self._viewer, self._capture_layer()) if drawn else None
+
+        def ask_out() -> str:
+            unasked = QFileDialog.Option.DontConfirmOverwrite
+            return str(QFileDialog.getSaveFileName(self, "Write to", options=unasked)[0])
+
+        return {
+            "method": Control(self.method, method),
+            "model": model_control(self.model),
+            "count": Control(self.count, self._count),
+            "region": Control(self.region, region, side_by_side(self.region, self.draw_button)),
+            "calibration": path_control(partial(QFileDialog.getExistingDirectory, self)),
+            "out": path_control(ask_out),
+        }
 
     @property
     def _capture(self) -> Origin | None:
@@ -124,6 +157,10 @@ class ReconstructionWidget(QWidget):
         if capture is not None:
             setup = capture.setup
             self.model.offer(setup.kind)
+            chosen = self.method.currentText()
+            self.method.clear()
+            self.method.addItems([OPTIONS["method"].blank, *setup.microscope.methods])
+            self.method.setCurrentText(chosen)
             with QSignalBlocker(self.count):
                 self.count.setRange(1, setup.pattern_count)
             self._count_from(self._result)
@@ -141,16 +178,19 @@ class ReconstructionWidget(QWidget):
         origin, idle = self._result, not self.jobs.busy
         result = origin.result if origin else None
         is_series = capture and len(capture.axis_names) > len(capture.setup.axes.joint)
+        has_fields = capture and "p" in capture.axis_names
+        is_mosaic = has_fields and self.options.controls["stitch"].value()
+        self.options.offer(
+            [*capture.setup.microscope.options, "calibrate", *FILES] if capture else (),
+            model=self.model.chosen(),
+            series=is_series and (is_mosaic or self.series.isChecked()),
+            fields=has_fields,
+        )
         for control, usable in (
-            (self.count, capture),
-            (self.region, capture),
-            (self.calibrate, capture),
-            (self.draw_button, capture),
-            (self.series, is_series),
-            (self.neighbours, is_series and self.series.isChecked()),
-            (self.intervals, self.model.chosen()),
+            (self.join_button, len(self._captures) > 1),
+            (self.series, is_series and not is_mosaic),
             (self.run_button, capture and (idle or self._adjusting)),
-            (self.refocus, result and result.layout.is_complex),
+            (self.refocus, result and requests.can_refocus(result)),
             (self.save_button, result and idle),
             (self.report_button, origin and origin.capture and idle),
         ):
@@ -184,29 +224,29 @@ class ReconstructionWidget(QWidget):
         scene.start_drawing(self._viewer, self._capture_layer())
         self.region.setChecked(True)
 
+    def _join(self) -> None:
+        selected = set(map(scene.origin_of, self._viewer.layers.selection))
+        captures = [own.capture for own in self._captures if own.capture and own in selected]
+        self.jobs.message.clear()
+        with self.jobs.telling():
+            if len(captures) < 2:
+                raise InputError("Select a layer of each colour's capture, and then press Join.")
+            scene.show(self._viewer, capture_layers(Origin("joined", load(captures))))
+
     def _reconstruct(self) -> None:
-        origin, layer = self._capture, self._capture_layer()
+        origin = self._capture
         assert origin is not None
         assert origin.capture is not None
-        try:
-            region = scene.drawn_region(self._viewer, layer) if self.region.isChecked() else None
-        except InputError as error:
-            self.jobs.message.setText(str(error))
-            return
-        if not self.series.isChecked():
-            index = scene.shown_index(self._viewer, layer, origin.capture.leading_shape)
-            origin = requests.one_frame(origin, index)
-        settings = Settings(
-            model=self.model.chosen(),
-            quality=cast(Quality, self.quality.currentText()),
-            count=self._count(),
-            region=region,
-            intervals=self.intervals.isChecked() and self.intervals.isEnabled(),
-            calibrate=self.calibrate.isChecked(),
-            neighbours=self.neighbours.chosen(),
-        )
-        self._settle.stop()
-        self._start(partial(requests.solved, origin, settings), None)
+        with self.jobs.telling():
+            chosen = self.options.values()
+            calibration, out, overwrite = map(chosen.pop, FILES)
+            settings = Settings(**chosen)
+            if not (self.series.isChecked() or settings.stitch):
+                layer, leading = self._capture_layer(), origin.capture.leading_shape
+                origin = requests.one_frame(origin, scene.shown_index(self._viewer, layer, leading))
+            origin = replace(origin, calibration=calibration, path=out and out.resolve())
+            self._settle.stop()
+            self._start(partial(requests.solved, origin, settings, overwrite=overwrite), None)
 
     def _slider_moved(self, *_: Any) -> None:
         self._settle.start(SETTLE_MS)
@@ -220,8 +260,10 @@ class ReconstructionWidget(QWidget):
             return
         settings = origin.result.settings
         counted = self._capture is not None and self._capture.capture is origin.capture
-        count = self._count() if counted else settings.count
-        focus_um = round(self.refocus.value(), 2) if self.refocus.isEnabled() else 0.0
+        count = self._count() if counted and requests.can_recount(origin) else settings.count
+        focus_um = settings.refocus_um
+        if self.refocus.isEnabled() and self.refocus.value() != round(focus_um, 2):
+            focus_um = round(self.refocus.value(), 2)
         if self.jobs.busy or (count, focus_um) != (settings.count, settings.refocus_um):
             self._start(partial(requests.adjusted, origin, count, focus_um), origin)
 
@@ -231,6 +273,8 @@ class ReconstructionWidget(QWidget):
             return origin, result_layers(origin)
 
         def done(made: tuple[Origin, list[LayerData]]) -> None:
+            if replacing is None:
+                scene.forget(self._viewer, made[0].path)
             scene.show(self._viewer, made[1], replacing)
             self._choose_result(made[0])
 
@@ -245,7 +289,13 @@ class ReconstructionWidget(QWidget):
 
     def _write(self, path: str, work: Callable[[Progress], None]) -> None:
         self._adjusting = False
-        self.jobs.start(work, lambda _: self.jobs.message.setText(f"Wrote {path}"))
+        written = self._result
+
+        def done(_: None) -> None:
+            scene.forget(self._viewer, Path(path).resolve(), sparing=written)
+            self.jobs.message.setText(f"Wrote {path}")
+
+        self.jobs.start(work, done)
 
     def save(self, path: str) -> None:
         """Write the chosen result, over any file that the user has agreed to replace."""
@@ -255,8 +305,5 @@ class ReconstructionWidget(QWidget):
 
     def report(self, path: str) -> None:
         """Write the chosen result's report, likewise."""
-        origin = self._result
-        assert origin is not None
-        assert origin.result is not None
-        write = partial(write_report, requests.part_of(origin), origin.result, path, overwrite=True)
-        self._write(path, lambda progress: write(model=origin.model, progress=progress))
+        assert self._result is not None
+        self._write(path, partial(requests.report, self._result, path))

@@ -1,12 +1,15 @@
 """Finding and changing our layers in a viewer."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from codedlight.core.errors import InputError
-from codedlight.napari.layers import KEY, PART, LayerData, Origin
+from codedlight.napari.captions import annotate
+from codedlight.napari.grid import slider_stops
+from codedlight.napari.layers import GRID, KEY, PART, LayerData, Origin
 
 Viewer: TypeAlias = Any
 Layer: TypeAlias = Any
@@ -25,15 +28,33 @@ def layers_of(viewer: Viewer, origin: Origin | None) -> list[Layer]:
 
 def show(viewer: Viewer, layers: Sequence[LayerData], replacing: Origin | None = None) -> None:
     """Add the layers. Those of ``replacing`` take the new pixels instead, and keep their look."""
+    annotate(viewer)
     old = {layer.metadata[PART]: layer for layer in layers_of(viewer, replacing)}
     for data, keywords, _ in layers:
-        if (layer := old.pop(keywords["metadata"][PART], None)) is None:
-            viewer.add_image(data, **keywords)
-        else:
+        layer = old.get(part := keywords["metadata"][PART])
+        if layer is not None and layer.multiscale == keywords["multiscale"]:
             layer.metadata, layer.data = keywords["metadata"], data
+            del old[part]
+        else:
+            _turn_to_sections(viewer, viewer.add_image(data, **keywords))
     for layer in old.values():
         viewer.layers.remove(layer)
-    viewer.canvas.overlays.scale_bar.visible = True
+
+
+def _turn_to_sections(viewer: Viewer, layer: Layer) -> None:
+    """New sections would not be seen from a depth beyond them, so z goes to the first."""
+    grid = layer.metadata[GRID]
+    if grid.depths_um:
+        axis = viewer.dims.ndim - layer.ndim + grid.names.index("z")
+        if not grid.depths_um[0] <= viewer.dims.point[axis] <= grid.depths_um[-1]:
+            viewer.dims.set_point(axis, grid.depths_um[0])
+
+
+def forget(viewer: Viewer, path: Path | None, sparing: Origin | None = None) -> None:
+    """Remove the layers that were read from a file which has just been replaced."""
+    for layer in list(viewer.layers):
+        if path and (origin := origin_of(layer)) and origin is not sparing and origin.path == path:
+            viewer.layers.remove(layer)
 
 
 def start_drawing(viewer: Viewer, layer: Layer) -> None:
@@ -77,5 +98,5 @@ def drawn_region(viewer: Viewer, layer: Layer) -> tuple[int, int, int, int]:
 
 def shown_index(viewer: Viewer, layer: Layer, leading: tuple[int, ...]) -> tuple[int, ...]:
     """Where the viewer's sliders stand on the ``leading`` axes, which come just before y and x."""
-    place = layer.world_to_data(viewer.dims.point)[-2 - len(leading) : -2]
-    return tuple(int(np.clip(round(at), 0, n - 1)) for at, n in zip(place, leading, strict=True))
+    place = slider_stops(viewer.dims, layer)[layer.ndim - 2 - len(leading) :]
+    return tuple(int(np.clip(at, 0, n - 1)) for at, n in zip(place, leading, strict=True))

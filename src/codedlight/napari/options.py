@@ -1,0 +1,170 @@
+"""A form with a control for each keyword, made from its type, its default and its ``Option``."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
+from inspect import signature
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFormLayout,
+    QFrame,
+    QLineEdit,
+    QScrollArea,
+    QSpinBox,
+    QWidget,
+)
+
+from codedlight.core.errors import InputError
+from codedlight.core.settings import Option, Settings
+from codedlight.napari.controls import ModelChoice, with_browser
+
+Keyword: TypeAlias = tuple[Any, Any, Option]
+"""Its type, its default, and how it is presented."""
+
+OVERWRITE = bool, False, Option("Overwrite", "Replace what codedlight wrote there before.")
+LARGEST = 10**7
+"""A spin box needs a limit."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """A widget, and what gives its keyword's value. That may raise InputError."""
+
+    widget: Any
+    value: Callable[[], Any]
+    holder: QWidget | None = None
+    """Of the widget and a button beside it."""
+
+    @property
+    def row(self) -> Any:
+        return self.holder or self.widget
+
+
+def settings_keywords() -> dict[str, Keyword]:
+    """The fields of ``Settings``."""
+    described = ((field, *get_args(field.type)) for field in fields(Settings))
+    return {field.name: (kind, field.default, option) for field, kind, option in described}
+
+
+def keywords_of(function: Callable[..., Any], options: Mapping[str, Option]) -> dict[str, Keyword]:
+    """Those of a function's keywords that ``options`` names."""
+    found = signature(function).parameters
+    return {name: (found[name].annotation, found[name].default, options[name]) for name in options}
+
+
+def model_control(choice: ModelChoice) -> Control:
+    return Control(choice, choice.chosen, choice.with_browser())
+
+
+def path_control(ask: Callable[[], str]) -> Control:
+    """A path or None, which is typed, or picked in the dialogue that ``ask`` opens."""
+    field = QLineEdit()
+
+    def value() -> Path | None:
+        return Path(text).expanduser() if (text := field.text().strip()) else None
+
+    return Control(field, value, with_browser(field, ask))
+
+
+def control_for(kind: Any, default: Any, option: Option) -> Control:
+    """The control that suits a type."""
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    first, may_be_none = members[0], NoneType in members
+    if first is bool:
+        tick = QCheckBox(option.label)
+        tick.setChecked(default)
+        return Control(tick, tick.isChecked)
+    if get_origin(first) is Literal:
+        return _choice([*[None] * may_be_none, *get_args(first)], default, option)
+    if first is int:
+        return _whole_number(default, option, may_be_none)
+    if first is float or str in members:
+        return _typed(float if first is float else str, default, option)
+    raise TypeError(f"{option.label} is a {kind}, for which there is no control")
+
+
+def _choice(values: list[Any], default: Any, option: Option) -> Control:
+    box = QComboBox()
+    box.addItems([option.blank if value is None else str(value) for value in values])
+    box.setCurrentIndex(values.index(default))
+    return Control(box, lambda: values[box.currentIndex()])
+
+
+def _whole_number(default: int | None, option: Option, may_be_none: bool) -> Control:
+    """None is one step below the least."""
+    box = QSpinBox()
+    box.setRange(option.least - may_be_none, LARGEST)
+    box.setSpecialValueText(option.blank if may_be_none else "")
+    box.setValue(box.minimum() if default is None else default)
+    return Control(box, lambda: box.value() if box.value() >= option.least else None)
+
+
+def _typed(parse: Callable[[str], Any], default: Any, option: Option) -> Control:
+    """An empty field stands for the default."""
+    field = QLineEdit()
+    field.setPlaceholderText("" if default is None else str(default))
+
+    def value() -> Any:
+        text = field.text().strip()
+        try:
+            return parse(text) if text else default
+        except ValueError:
+            raise InputError(
+                f"{option.label} is '{text}', which is no number. Give one such as 2.5."
+            ) from None
+
+    return Control(field, value)
+
+
+class OptionsForm(QScrollArea):
+    """The controls of ``keywords``. ``own`` has those that a type does not settle.
+
+    Each one's widget becomes an attribute of ``panel``, under its keyword's name.
+    """
+
+    changed = Signal()
+    """A box was ticked, or a choice made."""
+
+    def __init__(
+        self, keywords: Mapping[str, Keyword], own: Mapping[str, Control], panel: QWidget
+    ) -> None:
+        super().__init__()
+        self.controls = {name: own.get(name) or control_for(*keywords[name]) for name in keywords}
+        self._options = {name: option for name, (*_, option) in keywords.items()}
+        self._form = QFormLayout(body := QWidget())
+        self._form.setContentsMargins(0, 0, 0, 0)
+        for name, option in sorted(self._options.items(), key=lambda item: item[1].is_rare):
+            self._add(self.controls[name], option)
+            setattr(panel, name, self.controls[name].widget)
+        self.setWidget(body)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def _add(self, control: Control, option: Option) -> None:
+        widget = control.widget
+        control.row.setToolTip(option.help)
+        if isinstance(widget, QLineEdit) and option.blank:
+            widget.setPlaceholderText(option.blank)
+        if isinstance(widget, QCheckBox):
+            widget.toggled.connect(self.changed)
+        if isinstance(widget, QComboBox):
+            widget.currentTextChanged.connect(self.changed)
+        self._form.addRow("" if isinstance(control.row, QCheckBox) else option.label, control.row)
+
+    def offer(self, names: Collection[str], **at_hand: object) -> None:
+        """Show only these controls, and enable those that need nothing but what is ``at_hand``."""
+        for name, control in self.controls.items():
+            need = self._options[name].needs
+            for part in filter(None, (control.row, self._form.labelForField(control.row))):
+                part.setVisible(name in names)
+                part.setEnabled(name in names and (need is None or bool(at_hand[need])))
+
+    def values(self) -> dict[str, Any]:
+        """The keywords whose controls are enabled."""
+        return {name: one.value() for name, one in self.controls.items() if one.row.isEnabled()}
