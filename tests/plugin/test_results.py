@@ -46,10 +46,10 @@ def readings(viewer):
     return viewer.canvas.overlays["codedlight"].text.splitlines()
 
 
-def on_canvas(viewer, y, x):
-    """The colour that is drawn at these shares of the image's height and width."""
-    picture = viewer.export_figure(flash=False)
-    return picture[int(y * picture.shape[0]), int(x * picture.shape[1]), :3].astype(int)
+def on_canvas(viewer):
+    """The colours that are drawn a little to the left and right of the middle."""
+    picture = viewer.screenshot(flash=False)
+    return picture[len(picture) // 2, picture.shape[1] // 2 + np.array([-20, 20]), :3]
 
 
 @pytest.mark.parametrize("is_rgb", [False, True])
@@ -63,8 +63,7 @@ def test_a_stain_is_drawn_in_its_colour_on_white(viewer, is_rgb):
         result = result_of(field.astype(np.complex64), "c", colours=COLOURS)
     show(viewer, Origin("smear", result=result))
     assert [layer.rgb for layer in viewer.layers] == ([True] if is_rgb else [False] * 6)
-    np.testing.assert_allclose(on_canvas(viewer, 0.3, 0.25), 255, atol=2)
-    np.testing.assert_allclose(on_canvas(viewer, 0.3, 0.75), 255 * passed[:, 0, -1], atol=3)
+    np.testing.assert_allclose(on_canvas(viewer), 255 * passed[:, 0, [0, -1]].T, atol=3)
     assert requests.can_refocus(result) != is_rgb
 
 
@@ -160,9 +159,7 @@ def test_a_mosaic_is_shown_from_its_stored_levels(viewer, tmp_path, pieces, name
         write_result(scratch, image, slide.layout, slide.provenance)
     (layer,) = viewer.open(tmp_path / name, plugin="codedlight")
     assert [level.shape[1] for level in layer.data] == [4300, 2150, 1075, 538, 269]
-    drawn = viewer.screenshot(flash=False)
-    middle = drawn[drawn.shape[0] // 2, drawn.shape[1] // 2, :3]
-    np.testing.assert_allclose(middle, (150, 50, 128), atol=1)
+    np.testing.assert_allclose(on_canvas(viewer), [(150, 50, 128)] * 2, atol=1)
     assert 0 < sum(pieces) < image[0].size / 2
     pieces.clear()
     np.testing.assert_array_equal(layer.data[0][1100, 3000:3002], row[:, 0].T)

@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
-from qtpy.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QWidget
+from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
 
 from codedlight.api.acquisition import Acquisition, acquire
 from codedlight.core.errors import InputError
@@ -84,13 +84,10 @@ class AcquisitionWidget(QWidget):
         def ask_folder() -> str:
             return str(QFileDialog.getExistingDirectory(self, "Record into"))
 
-        form = QFormLayout(self)
-        form.addRow("Setup", with_browser(self.setup, ask_setup))
-        form.addRow("Record into", with_browser(self.folder, ask_folder))
-        form.addRow(self.options)
-        form.addRow(side_by_side(self.start_button, self.stop_button))
-        form.addRow(self.status)
-        form.addRow(self.jobs)
+        self.options.lead("Setup", with_browser(self.setup, ask_setup))
+        self.options.lead("Record into", with_browser(self.folder, ask_folder))
+        buttons = side_by_side(self.start_button, self.stop_button)
+        self.options.fill_panel(buttons, self.status, self.jobs)
         self.jobs.timer.timeout.connect(self._refresh)
         self.jobs.busy_changed.connect(self._refresh)
         self.options.changed.connect(self._offer)

@@ -16,6 +16,7 @@ from qtpy.QtWidgets import (
     QLineEdit,
     QScrollArea,
     QSpinBox,
+    QVBoxLayout,
     QWidget,
 )
 
@@ -133,7 +134,8 @@ class OptionsForm(QScrollArea):
     def __init__(
         self, keywords: Mapping[str, Keyword], own: Mapping[str, Control], panel: QWidget
     ) -> None:
-        super().__init__()
+        super().__init__(panel)
+        self._led = 0
         self.controls = {name: own.get(name) or control_for(*keywords[name]) for name in keywords}
         self._options = {name: option for name, (*_, option) in keywords.items()}
         self._form = QFormLayout(body := QWidget())
@@ -156,6 +158,18 @@ class OptionsForm(QScrollArea):
         if isinstance(widget, QComboBox):
             widget.currentTextChanged.connect(self.changed)
         self._form.addRow("" if isinstance(control.row, QCheckBox) else option.label, control.row)
+
+    def lead(self, label: str, widget: QWidget) -> None:
+        """Add a row ahead of the options."""
+        self._form.insertRow(self._led, label, widget)
+        self._led += 1
+
+    def fill_panel(self, *footer: QWidget) -> None:
+        """Lay the panel out. On a low screen the options scroll, and the footer stays in sight."""
+        column = QVBoxLayout(self.parentWidget())
+        column.addWidget(self, stretch=1)
+        for widget in footer:
+            column.addWidget(widget)
 
     def offer(self, names: Collection[str], **at_hand: object) -> None:
         """Show only these controls, and enable those that need nothing but what is ``at_hand``."""

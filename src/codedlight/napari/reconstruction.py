@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
-from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QLabel, QWidget
 from superqt import QLabeledDoubleSlider, QLabeledSlider
 
 from codedlight.api.files import load
@@ -73,15 +73,15 @@ class ReconstructionWidget(QWidget):
         self._settle = QTimer(self)
         self._settle.setSingleShot(True)
 
-        form = QFormLayout(self)
-        form.addRow("Capture", side_by_side(self.capture, self.join_button))
-        form.addRow(self.series)
-        form.addRow(self.options)
-        form.addRow(self.run_button)
-        form.addRow(self.jobs)
-        form.addRow(self.verdict)
-        form.addRow("Focus (µm)", self.refocus)
-        form.addRow(side_by_side(self.save_button, self.report_button))
+        self.options.lead("Capture", side_by_side(self.capture, self.join_button))
+        self.options.lead("", self.series)
+        self.options.fill_panel(
+            self.run_button,
+            self.jobs,
+            self.verdict,
+            side_by_side(QLabel("Focus (µm)"), self.refocus),
+            side_by_side(self.save_button, self.report_button),
+        )
 
         self.capture.currentIndexChanged.connect(self._capture_chosen)
         self.options.changed.connect(self._enable)
