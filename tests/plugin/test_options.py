@@ -115,19 +115,37 @@ def test_three_captures_are_joined_for_an_rgb_picture_that_streams(viewer, panel
     assert [layer.name for layer in viewer.layers if layer.rgb] == ["joined RGB"]
 
 
-def test_every_option_of_acquire_has_a_control_that_reaches_it(viewer, wait, tmp_path):
+def test_a_grid_is_recorded_and_its_mosaic_streams_to_a_file(viewer, wait, tmp_path):
     panel = viewer.window.add_plugin_dock_widget("codedlight", "Acquire")[1]
     flags = signature(acquire_command.command).parameters.keys() - {"setup", "out"}
     assert flags <= {name.removesuffix("_s").removesuffix("_um") for name in shown(panel)}
-    setup = codedlight.SinglePixelSetup(image={"shape": (8, 8)}, patterns={"family": "hadamard"})
-    panel.setup.setText(str(codedlight.save_setup(setup, tmp_path / "instrument")))
+    hardware = {
+        "virtual": {"frame_shape": (32, 32)},
+        "camera": {"exposure_ms": 2, "dark_frames": 1},
+    }
+    panel.setup.setText(str(codedlight.save_setup(fpm_setup(hardware=hardware), tmp_path / "rig")))
     panel.folder.setText(str(tmp_path / "run"))
-    panel.time_points.setValue(2)
-    panel.z_planes.setValue(3)
-    panel.z_step_um.setText("1.5")
+    panel.grid.children()[1].setValue(2)
+    panel.overlap.setText("0.5")
     panel.neighbours.setValue(1)
     panel.live.setChecked(False)
-    panel.start_button.click()
-    wait(lambda: not panel.jobs.busy)
+    panel.overwrite.setChecked(True)
+    for _ in range(2):
+        panel.start_button.click()
+        wait(lambda: not panel.jobs.busy)
     recorded = codedlight.load(tmp_path / "run")
-    assert (recorded.leading_shape, recorded.setup.axes.z_step_um) == ((2, 3), 1.5)
+    assert recorded.axis_names == ("p",)
+    np.testing.assert_allclose(np.ptp(recorded.setup.axes.positions_um, axis=0), (16, 0))
+    assert [layer.name for layer in viewer.layers] == ["run frames"]
+
+    panel = viewer.window.add_plugin_dock_widget("codedlight", "Reconstruct")[1]
+    panel.method.setCurrentText("bright-field")
+    panel.calibrate.setChecked(False)
+    panel.stitch.setChecked(True)
+    assert "A mosaic is not kept in memory" in press(panel, wait)
+    panel.out.setText(str(tmp_path / "slide.ome.tif"))
+    assert press(panel, wait) == ""
+    mosaic, saved = viewer.layers["run amplitude"], codedlight.open_result(panel.out.text())
+    np.testing.assert_array_equal(mosaic.data, saved.amplitude)
+    assert mosaic.data.shape[1] > 1.3 * mosaic.data.shape[0]
+    assert not isinstance(mosaic.metadata["codedlight"].result.image, np.ndarray)

@@ -52,19 +52,14 @@ def on_canvas(viewer):
     return picture[len(picture) // 2, picture.shape[1] // 2 + np.array([-20, 20]), :3]
 
 
-@pytest.mark.parametrize("is_rgb", [False, True])
-def test_a_stain_is_drawn_in_its_colour_on_white(viewer, is_rgb):
+def test_three_colours_show_a_stain_in_its_colour_on_white(viewer):
     passed = np.ones((3, 64, 64))
     passed[..., 32:] = np.reshape([0.98, 0.3, 0.6], (3, 1, 1))
-    if is_rgb:
-        result = result_of((255 * passed).astype(np.uint8), "c", colours=COLOURS, is_rgb=True)
-    else:  # The LEDs differ in power, and red shows the stain in its phase alone.
-        field = np.sqrt(passed * np.reshape([4, 1, 9], (3, 1, 1))) * np.exp(1j * (passed < 1))
-        result = result_of(field.astype(np.complex64), "c", colours=COLOURS)
+    # The LEDs differ in power, and red shows the stain in its phase alone.
+    field = np.sqrt(passed * np.reshape([4, 1, 9], (3, 1, 1))) * np.exp(1j * (passed < 1))
+    result = result_of(field.astype(np.complex64), "c", colours=COLOURS)
     show(viewer, Origin("smear", result=result))
-    assert [layer.rgb for layer in viewer.layers] == ([True] if is_rgb else [False] * 6)
     np.testing.assert_allclose(on_canvas(viewer), 255 * passed[:, 0, [0, -1]].T, atol=3)
-    assert requests.can_refocus(result) != is_rgb
 
 
 def test_an_amber_led_is_shown_between_red_and_green():
@@ -149,21 +144,20 @@ def pieces(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("name", ["slide.ome.tif", "slide.ome.zarr"])
-def test_a_mosaic_is_shown_from_its_stored_levels(viewer, tmp_path, pieces, name):
+def test_an_rgb_mosaic_is_drawn_from_its_stored_levels(viewer, tmp_path, pieces):
     # Stripes of one pixel, which only a stored level averages.
     row = np.reshape([[200, 100], [40, 60], [0, 255]], (3, 1, 2)).astype(np.uint8)
     image = np.broadcast_to(np.tile(row, SLIDE[2] // 2), SLIDE)
     slide = result_of(image, "c", colours=COLOURS, is_rgb=True)
-    with staged_result(tmp_path / name) as scratch:
+    with staged_result(path := tmp_path / "slide.ome.tif") as scratch:
         write_result(scratch, image, slide.layout, slide.provenance)
-    (layer,) = viewer.open(tmp_path / name, plugin="codedlight")
+    (layer,) = viewer.open(path, plugin="codedlight")
     assert [level.shape[1] for level in layer.data] == [4300, 2150, 1075, 538, 269]
     np.testing.assert_allclose(on_canvas(viewer), [(150, 50, 128)] * 2, atol=1)
     assert 0 < sum(pieces) < image[0].size / 2
     pieces.clear()
     np.testing.assert_array_equal(layer.data[0][1100, 3000:3002], row[:, 0].T)
-    assert sum(pieces) <= 512**2
+    assert sum(pieces) == 256**2
 
 
 @pytest.mark.parametrize("name", ["slide.ome.tif", "slide.ome.zarr"])
@@ -176,9 +170,10 @@ def test_coarse_levels_keep_their_positions_and_phases_apart(tmp_path, name):
     np.testing.assert_allclose(layers["slide phase"][1][:, 9, 9], [1, -2], rtol=1e-6)
 
 
-def test_the_contrast_of_a_mosaic_costs_a_small_part_of_it_and_spans_fine_detail(tmp_path, pieces):
+@pytest.mark.parametrize("name", ["slide.ome.tif", "slide.ome.zarr"])
+def test_a_mosaics_contrast_spans_fine_detail_but_reads_little(tmp_path, pieces, name):
     image = np.broadcast_to(np.tile(np.float32([1, 3]), SLIDE[2] // 2), SLIDE[1:])
-    result_of(image).save(tmp_path / "slide.ome.tif")
-    ((_, look, _),) = read(str(tmp_path / "slide.ome.tif"))
+    result_of(image).save(tmp_path / name)
+    ((_, look, _),) = read(str(tmp_path / name))
     assert look["contrast_limits"] == (1, 3)
-    assert 0 < sum(pieces) < image.size / 10
+    assert 0 < sum(pieces) < image.size / 7

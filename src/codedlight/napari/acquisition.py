@@ -26,11 +26,19 @@ from codedlight.napari.reader import read
 
 AS_SETUP = "as in the setup"
 PLAN = {
-    "time_points": Option("Time points", "How many to record.", blank="until stopped"),
+    "time_points": Option(
+        "Time points",
+        "How many to record. A grid is recorded once unless this is set.",
+        blank="until stopped",
+    ),
     "seconds": Option("Duration (s)", "How long to record.", blank="until stopped"),
     "interval_s": Option("Interval (s)", "Between time points.", blank=AS_SETUP),
     "z_planes": Option("Planes", "Focal planes in a stack.", blank=AS_SETUP),
     "z_step_um": Option("Plane step (µm)", "Between focal planes.", blank=AS_SETUP),
+    "grid": Option("Columns, rows", "FPM: step the stage over so many fields.", blank="unset"),
+    "overlap": Option(
+        "Overlap", "The share that neighbouring fields have in common.", blank=AS_SETUP
+    ),
     "mode": Option("Mode", "Single-pixel: what to record.", blank=AS_SETUP),
 }
 LIVE = {name: OPTIONS[name] for name in ("method", "model", "quality", "device")} | {
@@ -104,15 +112,17 @@ class AcquisitionWidget(QWidget):
     def _record(self, path: str, folder: str) -> None:
         if not path or not folder:
             raise InputError("Choose a setup, and a folder to record into.")
-        chosen, stop = self.options.values(), self._stop
+        chosen, stop, out = self.options.values(), self._stop, Path(folder).expanduser()
         chosen["live"] = chosen["live"] and self._newest.append
-        if chosen["time_points"] is None and chosen["seconds"] is None:
+        if all(chosen[name] is None for name in ("time_points", "seconds", "grid")):
             chosen["seconds"] = math.inf
 
         def record(progress: Progress) -> tuple[Acquisition, list[LayerData]]:
-            done = acquire(path, Path(folder).expanduser(), stop=stop, progress=progress, **chosen)
+            done = acquire(path, out, stop=stop, progress=progress, **chosen)
             return done, read(str(done.folder)) if done.frames else []
 
+        if chosen["overwrite"]:
+            scene.forget(self._viewer, out.resolve())
         self._remove_live()
         stop.clear()
         self.jobs.start(record, self._finished)

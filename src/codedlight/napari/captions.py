@@ -43,7 +43,8 @@ def annotate(viewer: Any) -> None:
 
 def readings(viewer: Any) -> str:
     """A line for each slider with a unit, from the top layer that shows a plane there."""
-    dims, found = viewer.dims, {}
+    dims = viewer.dims
+    found: dict[str, str] = {}
     for layer in viewer.layers:
         if layer.visible and GRID in layer.metadata and layer.ndim <= dims.ndim:
             grid = layer.metadata[GRID]

@@ -59,7 +59,7 @@ class Origin:
     """As they were asked for. A result's own lack the model's folder and the scheduler."""
     calibration: Path | None = None
     path: Path | None = None
-    """The file that the result is read from."""
+    """The result's file, or with no result the capture's folder."""
     as_solved: Result | None = None
     """The result before the viewer refocused it."""
 

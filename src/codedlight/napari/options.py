@@ -21,8 +21,8 @@ from qtpy.QtWidgets import (
 )
 
 from codedlight.core.errors import InputError
-from codedlight.core.settings import Option, Settings
-from codedlight.napari.controls import ModelChoice, with_browser
+from codedlight.core.settings import OPTIONS, Option, Settings
+from codedlight.napari.controls import ModelChoice, side_by_side, with_browser
 
 Keyword: TypeAlias = tuple[Any, Any, Option]
 """Its type, its default, and how it is presented."""
@@ -48,8 +48,10 @@ class Control:
 
 def settings_keywords() -> dict[str, Keyword]:
     """The fields of ``Settings``."""
-    described = ((field, *get_args(field.type)) for field in fields(Settings))
-    return {field.name: (kind, field.default, option) for field, kind, option in described}
+    return {
+        own.name: (get_args(own.type)[0], own.default, OPTIONS[own.name])
+        for own in fields(Settings)
+    }
 
 
 def keywords_of(function: Callable[..., Any], options: Mapping[str, Option]) -> dict[str, Keyword]:
@@ -84,6 +86,8 @@ def control_for(kind: Any, default: Any, option: Option) -> Control:
         return _choice([*[None] * may_be_none, *get_args(first)], default, option)
     if first is int:
         return _whole_number(default, option, may_be_none)
+    if get_origin(first) is tuple and set(get_args(first)) == {int} and default is None:
+        return _whole_numbers(len(get_args(first)), option)
     if first is float or str in members:
         return _typed(float if first is float else str, default, option)
     raise TypeError(f"{option.label} is a {kind}, for which there is no control")
@@ -103,6 +107,19 @@ def _whole_number(default: int | None, option: Option, may_be_none: bool) -> Con
     box.setSpecialValueText(option.blank if may_be_none else "")
     box.setValue(box.minimum() if default is None else default)
     return Control(box, lambda: box.value() if box.value() >= option.least else None)
+
+
+def _whole_numbers(count: int, option: Option) -> Control:
+    """None until one is set. The others then count as the least."""
+    parts = [_whole_number(None, option, may_be_none=True) for _ in range(count)]
+
+    def value() -> tuple[int, ...] | None:
+        given = [part.value() for part in parts]
+        if given == [None] * count:
+            return None
+        return tuple(option.least if number is None else number for number in given)
+
+    return Control(side_by_side(*(part.widget for part in parts)), value)
 
 
 def _typed(parse: Callable[[str], Any], default: Any, option: Option) -> Control:
@@ -135,7 +152,7 @@ class OptionsForm(QScrollArea):
         self, keywords: Mapping[str, Keyword], own: Mapping[str, Control], panel: QWidget
     ) -> None:
         super().__init__(panel)
-        self._led = 0
+        self._panel, self._led = panel, 0
         self.controls = {name: own.get(name) or control_for(*keywords[name]) for name in keywords}
         self._options = {name: option for name, (*_, option) in keywords.items()}
         self._form = QFormLayout(body := QWidget())
@@ -166,7 +183,7 @@ class OptionsForm(QScrollArea):
 
     def fill_panel(self, *footer: QWidget) -> None:
         """Lay the panel out. On a low screen the options scroll, and the footer stays in sight."""
-        column = QVBoxLayout(self.parentWidget())
+        column = QVBoxLayout(self._panel)
         column.addWidget(self, stretch=1)
         for widget in footer:
             column.addWidget(widget)

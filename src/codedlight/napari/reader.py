@@ -54,7 +54,8 @@ def _layers(path: Path) -> list[LayerData]:
         name = path.stem.removesuffix(".ome")
         return result_layers(Origin(name, result=open_result(path), path=path.resolve()))
     capture = load(path)
-    return capture_layers(Origin(capture.name, capture))
+    folder = path if path.is_dir() else path.parent
+    return capture_layers(Origin(capture.name, capture, path=folder.resolve()))
 
 
 def single_pixel_sample() -> list[LayerData]:

@@ -51,7 +51,7 @@ def _turn_to_sections(viewer: Viewer, layer: Layer) -> None:
 
 
 def forget(viewer: Viewer, path: Path | None, sparing: Origin | None = None) -> None:
-    """Remove the layers that were read from a file which has just been replaced."""
+    """Remove the layers that were read from a file or folder which is being replaced."""
     for layer in list(viewer.layers):
         if path and (origin := origin_of(layer)) and origin is not sparing and origin.path == path:
             viewer.layers.remove(layer)
