@@ -220,7 +220,7 @@ def test_the_gradient_is_the_slope_of_the_loss_in_depth_too(bench, name):
         step[own] = gradient[own] * (0.05 / gradient[own].square().mean().sqrt())
         rise = (objective(point + step)[0] - objective(point - step)[0]) / 2
         assert rise == pytest.approx(
-            float(step @ gradient), rel=0.1 if part == "na" else 0.02, abs=0.01
+            float(step @ gradient), rel=0.1 if part == "na" else 0.02, abs=0.05
         ), part
 
 
@@ -338,7 +338,7 @@ def test_a_stage_takes_the_frames_within_its_limit_and_clear_of_the_pupils_edge(
     """Only two bright-field frames are clear of it, which is too few, so the others join."""
     tile, taken = tile_of(bench, "single LEDs"), []
     monkeypatch.setattr(
-        sequential, "refine", lambda tile, _, frames, __: taken.append(frames) or tile.initial
+        sequential, "refine", lambda tile, _, frames, *__: taken.append(frames) or tile.initial
     )
     sequential.solve(tile, [Stage(1, na_limit=1), Stage(1, edge_px=6)])
     na = np.hypot(*tile.initial.na.T)

@@ -12,7 +12,7 @@ light at another angle, which moves its window by ``led_shifts_na`` and skews th
 """
 
 from functools import lru_cache
-from math import factorial, pi
+from math import factorial, floor, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,12 @@ from codedlight.core.arrays import Array
 DEGREE = 4
 ORDERS = np.array([(j, n - j) for n in range(1, DEGREE + 1) for j in range(n, -1, -1)])
 """(terms, yx). The first two are the slopes, and the constant is the defocus."""
-TOLERANCE = 3e-3
-"""Of the interpolated field, over its size. Shot noise is seldom less."""
+TOLERANCE = 1.5e-3
+"""Of the interpolated field, over its size. It is below any shot noise."""
 MOST_PLANES = 16
 """They span about twelve depths of field. A tile with more is blurred at its extremes."""
-LEAST_RANGE_UM = 1e-2
-"""Planes lie no closer together than this, so that a level tile has a gradient too."""
+STEP_RAD = 0.15
+"""Their range ends on steps of so much defocus, so that they stay put as the relief is fitted."""
 
 
 class Planes(NamedTuple):
@@ -61,8 +61,9 @@ def _interpolation(count: int) -> tuple[Array, Array]:
 
 def planes(heights_um: Tensor, defocus: Tensor, edge_rad: float) -> Planes:
     """For h (y, x). ``defocus`` is a micrometre's pupil, which has ``edge_rad`` at the aperture."""
-    low, high = map(float, heights_um.aminmax())
-    middle, reach = (low + high) / 2, max((high - low) / 2, LEAST_RANGE_UM)
+    step_um = STEP_RAD / abs(edge_rad)
+    low, high = (floor(float(end) / step_um + 0.5) for end in heights_um.aminmax())
+    middle, reach = (low + high) / 2 * step_um, (high - low + 1) / 2 * step_um
     swing = reach * abs(edge_rad) / 2
     enough = (n for n in range(2, MOST_PLANES) if 2 * (swing / 2) ** n / factorial(n) < TOLERANCE)
     nodes, series = _interpolation(count := next(enough, MOST_PLANES))
