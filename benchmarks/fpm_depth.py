@@ -9,12 +9,17 @@ its distance, and aberrations, none of which the setup states.
   both band-passed by Gaussians of 1.5 and 8 px on a 512² grid, without a margin of a tenth.
 - A slide rises from −100 to +100 µm across the field, in a direction that changes with the seed.
   A wavy one has hills of ±30 µm. Both are compared with the same slide when it is level.
+- The algae are real. Every eighth frame is left out of the fit of each tile, but not out of the
+  calibration, which is the thin model's. The error is that of ``fpm_prediction``.
 
 Seeds below 1000 are for scoring, and draw on the test images. Tune on seeds from 1000.
 """
 
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -24,10 +29,19 @@ from benchmarks import fpm_cells
 from benchmarks.fpm_simulator import depth, specimens
 from benchmarks.fpm_simulator.optics import Optics
 from benchmarks.fpm_simulator.rig import Rig, directions, grid_mm
-from benchmarks.timing import SHARED
+from benchmarks.fpm_trials import command_line, log, shared_capture
+from benchmarks.timing import SHARED, command, table, timed
+from codedlight.core.settings import Settings
+from codedlight.fpm.diagnostics import validation
+from codedlight.fpm.diagnostics.scoring import score
+from codedlight.fpm.physics.leds import radial_na
 from codedlight.fpm.physics.sampling import resampled
+from codedlight.fpm.reconstruction import FpmEngine
+from codedlight.run.threads import on_threads
 
 DEPTHS_UM, ZOOM, PIXEL_UM = (-55, 55), 4, 6.5 / 4
+SCORING_SEEDS, PARTS = range(4), ("times", "layers", "surfaces", "algae")
+ALGAE_DEPTHS = "-70:-20:10"
 
 
 def instrument(seed, count=121):
@@ -108,3 +122,124 @@ def band_correlation(section, layer):
         for each in (resampled(section, layer.shape), layer)
     ]
     return np.corrcoef(bands[0].ravel(), bands[1].ravel())[0, 1]
+
+
+def times(seeds, cache):
+    print("Seconds for 128² frames, which are one tile and use one core. The command calibrates.\n")
+    thick, rows = layers(seeds[0], cache=cache)[0], []
+    thin = uneven(seeds[0], "level", 128, cache=cache)[0]
+    with TemporaryDirectory() as folder:
+        for count in (1, 2, 4, 8):
+            capture, depths = (thick, np.linspace(-55, 55, count)) if count > 1 else (thin, [0])
+            run, path = codedlight.prepare(capture.setup, depths=depths), Path(folder, str(count))
+            codedlight.save_capture(capture, path)
+            option = "--depths=" + ",".join(map(str, depths))
+            solving = timed(partial(run, capture.data), repeats=2)[1]
+            rows.append(
+                (count, solving, command("reconstruct", path, option, "-o", f"{path}.ome.tif")[0])
+            )
+    header = "Slices", "Prepared", "Over N × one slice", "Command", "Over N × one slice"
+    counts, seconds = np.hsplit(np.array(rows), [1])
+    figures = np.stack([seconds, seconds / seconds[0] / counts], axis=2).reshape(len(rows), -1)
+    table(header, [(row[0], *own) for row, own in zip(rows, figures.round(1), strict=True)])
+
+
+def _two_layers(seed, count, cache):
+    capture, truth = layers(seed, count, cache=cache)
+    thick, thin = (codedlight.reconstruct(capture, depths=each) for each in (DEPTHS_UM, None))
+    focus_um = thin.details["fit"][0]["defocus_um"]
+    refocused = [thin.refocus(focus_um - z).image for z in DEPTHS_UM]
+    scores = [
+        ", ".join(
+            f"{band_correlation(abs(a), abs(b)):.2f}" for a, b in zip(own, truth, strict=True)
+        )
+        for own in (thick.image, refocused)
+    ]
+    named = re.search(r"--depths=\S+\d", " ".join(thin.doubts))
+    return (
+        seed,
+        count,
+        scores[0],
+        thick.verdict,
+        scores[1],
+        f"`{named[0]}`" if named else thin.verdict,
+    )
+
+
+def two_layers(seeds, cache):
+    print("Two layers: each section's correlation with its own, with default settings.\n")
+    cases = [*((seed, 121, cache) for seed in seeds), (seeds[0], 10, cache)]
+    header = "Seed", "Frames", "Sections", "Verdict", "Thin, refocused", "The thin verdict"
+    table(header, on_threads(_two_layers, cases))
+
+
+def surfaces(seeds, cache):
+    print("Uneven slides, 416 µm wide: amplitude in dB, phase in rad, and the height's error.\n")
+    rows = []
+
+    def solved(seed, shape, all_in_focus):
+        capture, truth, heights = uneven(seed, shape, cache=cache)
+        result = codedlight.reconstruct(capture, all_in_focus=all_in_focus)
+        found = score(result.image, truth)
+        log(f"seed {seed}, {shape}: {found}, {result.doubts}")
+        return result, f"{found.psnr_db:.1f}, {found.phase_rmse_rad:.3f}", heights
+
+    for seed in seeds:
+        level = solved(seed, "level", False)[1]
+        for shape in ("tilted", "wavy")[: 1 + (seed - seeds[0] < 2)]:
+            (result, sharp, heights), (plain, blurred, _) = (
+                solved(seed, shape, on) for on in (True, False)
+            )
+            misses = resampled(result.height_um, heights.shape) - heights
+            errors = f"{np.sqrt(np.mean(misses**2)):.1f}, {abs(misses).max():.1f}"
+            named = "names it" if "--all-in-focus" in " ".join(plain.doubts) else plain.verdict
+            rows.append((seed, shape, level, sharp, errors, result.verdict, blurred, named))
+    header = "Seed", "Shape", "Level", "`--all-in-focus`", "Height: RMS, most (µm)", "Verdict"
+    table((*header, "Without the option", "Its verdict"), rows)
+
+
+def _left_out_error(capture, setup, depths):
+    engine, shape = FpmEngine(setup, Settings(depths=depths), None), capture.data.shape[1:]
+    out = np.sort(np.argsort(radial_na(setup.leds), kind="stable")[3::8])
+    solver, pairs = engine.tile_solver(shape), np.zeros((2, len(out), *shape))
+
+    def compared(window):
+        fit = solver.fit(window, capture.data[:, window.rows, window.columns], 0, out)
+        found = validation.compare(fit.tile, fit.estimate, out)
+        return np.stack([found.predicted, found.measured]) ** 2 * fit.tile.bright_level
+
+    windows = engine.windows(shape)
+    for window, pair in zip(windows, on_threads(compared, zip(windows)), strict=True):
+        pairs[..., window.rows, window.columns] = pair
+    inner = pairs[..., 12:-12, 12:-12].reshape(2, len(out), -1).swapaxes(0, 1)
+    likenesses = [np.corrcoef(pair[:, np.isfinite(pair[1])])[0, 1] for pair in inner]
+    return np.sqrt(1 - np.square(likenesses)).mean()
+
+
+def algae(seeds, cache):
+    capture = shared_capture("fpm_algae")
+    setup = codedlight.calibrate(capture).setup
+    thin, thick = (_left_out_error(capture, setup, depths) for depths in (None, ALGAE_DEPTHS))
+    print(
+        f"On the real `fpm_algae`, frames that were left out are predicted with an error of "
+        f"{thick:.3f} with `--depths={ALGAE_DEPTHS}`, against {thin:.3f} by the thin model: "
+        f"{1 - thick / thin:.0%} lower.\n"
+    )
+
+
+def main(seeds=SCORING_SEEDS, cache=None, parts=PARTS):
+    print("## FPM: thick and uneven specimens\n")
+    print(
+        "Simulated by code that shares nothing with the solver, but for the algae. Odd seeds have "
+        "a misplaced array and aberrations. `python -m benchmarks.fpm_depth --help` has the "
+        "method.\n"
+    )
+    for name, part in zip(PARTS, (times, two_layers, surfaces, algae), strict=True):
+        if name in parts:
+            part(seeds, cache)
+
+
+if __name__ == "__main__":
+    parser = command_line(__doc__, SCORING_SEEDS)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    main(**vars(parser.parse_args()))

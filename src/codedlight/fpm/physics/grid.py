@@ -84,8 +84,10 @@ class Estimate:
     ``spectrum`` is then that of their product, and only stands for them in estimates of size."""
     relief: Array | None = None
     """The terms of ``physics.relief``, in µm."""
-    tilted: bool | None = None
-    """Whether that is the specimen's own shape, and not the lens's. None until frames can tell."""
+    tilted: bool = True
+    """Whether that is the specimen's own shape, and not the camera's or the lens's."""
+    tilt_tested_px: float = 0.0
+    """How far apart the two put the windows of the last frames that decided between them."""
 
 
 @dataclass(frozen=True)
@@ -320,7 +322,7 @@ class TileGrid:
 
     def directions(self, estimate: Estimate) -> Array:
         """(leds, yx): ``Estimate.na`` as the specimen sees it, which may be tilted."""
-        if estimate.relief is None or estimate.tilted is False:
+        if estimate.relief is None or not estimate.tilted:
             return estimate.na
         return np.asarray(estimate.na + self.shifts_per_relief(estimate) * estimate.relief[:2])
 
@@ -338,7 +340,7 @@ class TileGrid:
         )
         heights_um = torch.tensordot(self.tensor(terms), self.relief_basis, 1)
         defocus, pupil_rad = self.pupil_basis[0], system.pupil_rad
-        if estimate.tilted is not False:
+        if estimate.tilted:
             rises_um = sqrt(12) * terms[:2] * self.shape / self.unpadded_shape
             coma = relief.coma_of_tilt(defocus, float(edge), rises_um)
             defocus, pupil_rad = defocus + coma, pupil_rad + float(estimate.pupil_terms[0]) * coma

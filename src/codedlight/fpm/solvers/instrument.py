@@ -251,7 +251,7 @@ class InstrumentSteps:
                 assert system.planes is not None
                 by_heights = (fit.plane_weights * system.planes.slopes).sum(dim=0).flatten()
                 by_relief = (self.grid.relief_basis.flatten(1) @ by_heights).cpu().numpy()
-                if trial.tilted is not False:
+                if trial.tilted:
                     by_na = self._misfit_gradient("na", trial, system, fit).reshape(-1, 2)
                     by_relief[:2] += (by_na * self.grid.shifts_per_relief(trial)).sum(axis=0)
                 return by_relief.astype(float)

@@ -17,7 +17,6 @@ Opt. Express 23, 33214 (2015), doi:10.1364/OE.23.033214. The slow phase is our o
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from operator import itemgetter
 
 import numpy as np
 import torch
@@ -45,6 +44,8 @@ SLICES_WANDER = 4.0
 """Slices' slow phase wanders so many times as far as a thin specimen's, without getting better."""
 TELLING_PX = 1.5
 """Frames tell a tilted specimen from a tilted camera if the first moves a window this far."""
+RIVAL_SHARE = 0.95
+"""The one takes the other's place if it leaves less than this share of its residual."""
 LONGEST_ROUND = 3
 """Rounds grow to this many times the first, since each must learn the slow directions anew."""
 MEMORY = 10
@@ -206,21 +207,25 @@ def refine(
         if done >= stage.least_rounds and estimate.settled:
             break
         longer = replace(stage, evaluations=stage.evaluations * min(done + 1, LONGEST_ROUND))
-        fits = []
+        fits, losses = [], []
         for start in _rival_starts(tile.grid, estimate, frames):
             objective = _Objective(tile, start, frames, stage, regularisers)
-            fit = _round(objective, start, frames, longer)
-            fits.append((objective.frame_weights @ fit.residuals[frames], fit))
-        estimate = min(fits, key=itemgetter(0))[1]
+            fits.append(_round(objective, start, frames, longer))
+            losses.append(objective.frame_weights @ fits[-1].residuals[frames])
+        estimate = fits[-1] if losses[-1] < RIVAL_SHARE * losses[0] else fits[0]
     return estimate
 
 
 def _rival_starts(grid: TileGrid, estimate: Estimate, frames: Array) -> list[Estimate]:
-    """The first frames that are steep enough decide whose shape a relief is, by which fits best."""
-    moves = abs(grid.directions(estimate) - estimate.na)[grid.modes.of(frames).leds]
-    if estimate.tilted is not None or (moves * grid.px_per_na).max() < TELLING_PX:
+    """Whose shape a relief is, is tested anew whenever much steeper frames join."""
+    if estimate.relief is None:
         return [estimate]
-    return [replace(estimate, tilted=tilted) for tilted in (True, False)]
+    shifts = (grid.shifts_per_relief(estimate) * estimate.relief[:2])[grid.modes.of(frames).leds]
+    apart_px = float(abs(shifts * grid.px_per_na).max())
+    if apart_px < max(TELLING_PX, 2 * estimate.tilt_tested_px):
+        return [estimate]
+    tested = replace(estimate, tilt_tested_px=apart_px)
+    return [tested, replace(tested, tilted=not estimate.tilted)]
 
 
 def _round(objective: _Objective, estimate: Estimate, frames: Array, stage: Stage) -> Estimate:
