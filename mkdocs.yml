@@ -40,7 +40,7 @@ plugins:
 nav:
   - index.md
   - Single-pixel: [single-pixel.md, setup-single-pixel.md, single-pixel-calibration.md, movies.md, design.md, models.md, spectra.md, lifetimes.md]
-  - Fourier ptychography: [fpm.md, setup-fpm.md, calibration.md, phase.md, colour.md, slides.md, ten-frames.md, fpm-time-lapse.md, dpc.md]
+  - Fourier ptychography: [fpm.md, setup-fpm.md, calibration.md, phase.md, depth.md, colour.md, slides.md, ten-frames.md, fpm-time-lapse.md, dpc.md]
   - Both microscopes:
       [files.md, outputs.md, report.md, troubleshooting.md, training.md, hardware.md, napari.md, clusters.md]
   - Python: [api.md, own-solver.md, reference.md, architecture.md]

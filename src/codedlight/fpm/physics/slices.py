@@ -25,6 +25,9 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.cpu import fast_length
 
+DIRECT_REACH = 0.25
+"""A band reaches so many windows beyond the direct light. In a stained section, what it then leaves
+out is under half of the shot noise of 20,000 photons."""
 LEAST_SQUARED_COSINE = 0.01
 """Light that grazes the slices, or is evanescent, counts as this steep. None reaches the camera."""
 
@@ -56,9 +59,10 @@ def bands(corners: Array, window: tuple[int, ...], shape: tuple[int, ...], beams
     starts = np.flatnonzero(np.diff(beams, prepend=-1))
     lows, highs = np.minimum.reduceat(corners, starts), np.maximum.reduceat(corners, starts)
     block = (highs - lows).max(axis=0) + window
-    lows, central = np.minimum(lows, shape - block), np.subtract(shape, window) // 2
-    firsts = np.minimum(lows, central)
-    spans = np.maximum(lows + block, central + window) - firsts
+    lows, middle = np.minimum(lows, shape - block), np.array(shape) // 2
+    reach = (DIRECT_REACH * np.array(window)).astype(int)
+    firsts = np.minimum(lows, middle - reach)
+    spans = np.maximum(lows + block, middle + reach) - firsts
     wanted, places = np.unique(spans, return_inverse=True)
     sides = np.minimum(np.array([fast_length(side) for side in wanted])[places], shape)
     firsts = (firsts - (sides - spans) // 2).clip(0, shape - sides)
