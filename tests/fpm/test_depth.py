@@ -227,3 +227,11 @@ def test_a_z_stack_cannot_have_sections_too(layers):
     stack = codedlight.Capture(layers.setup.replace(axes={"names": ["z"]}), layers.data[None])
     with pytest.raises(codedlight.InputError, match="z axis of its own"):
         codedlight.reconstruct(stack, depths=[0, 50])
+
+
+def test_a_quick_fit_looks_for_a_far_focus_too(bench):
+    slide, lens = stained(0), replace(LENS, defocus_um=-130)
+    capture = codedlight.Capture(bench.setup(), recorded(slide, optics.Imager(lens, slide)))
+    result = codedlight.reconstruct(capture, calibrate=False, quality="fast")
+    assert result.details["fit"][0]["defocus_um"] == pytest.approx(-130, abs=4)
+    assert result.verdict == "fits"

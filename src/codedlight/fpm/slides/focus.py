@@ -74,7 +74,7 @@ def focus_change_um(
 
 @torch.inference_mode()
 def _by_ptychography(setup: FpmSetup, scan: Sliceable, stored: list[int], device: str) -> float:
-    """A small window is opened as a tile of the best quality is, which looks far for its focus."""
+    """A small window is opened as a tile is, which looks far for its focus."""
     channel = setup.channels // 2
     colour = (channel,) * (setup.colour_scans > 1)
     data = CalibrationData(setup, channel, resolve_device(device), scan, colour, stored)

@@ -235,9 +235,7 @@ class TileSolver:
         held_out: Sequence[int],
     ) -> Fit:
         whole = opening.levelled_tile(self._grid(setup, window), corrected, self.one_set)
-        opened = opening.opened(whole, held_out)
-        if self.quality == "best":
-            opened = opening.reconsidered(opened, corrected, held_out)
+        opened = opening.reconsidered(opening.opened(whole, held_out), corrected, held_out)
         whole, estimate, prediction = opened
         tile, half_widths, novelty = whole.without(held_out), None, None
         if not tile.usable.any():
