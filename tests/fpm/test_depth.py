@@ -11,6 +11,8 @@ import codedlight
 from benchmarks.fpm_depth import band_correlation
 from benchmarks.fpm_simulator import depth, optics, rig
 from codedlight.core.settings import depths_of
+from codedlight.fpm.calibration.colours import calibrate_further_colour
+from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.scoring import score
 from codedlight.fpm.physics.sampling import resampled
 from codedlight.io.preview import panels
@@ -65,6 +67,14 @@ def test_each_section_shows_its_own_layer_and_not_the_other(layers, sections):
     found = likeness(sections.image, layers.truth)
     assert found.diagonal().min() > 0.93
     assert abs(found[[0, 1], [1, 0]]).max() < 0.25
+
+
+def test_many_sections_do_not_each_get_the_lights_curvature(layers):
+    result = codedlight.prepare(layers.setup, depths="-100:100:50", quality="fast")(layers.data)
+    along = np.linspace(-1, 1, result.image.shape[1]) ** 2
+    bowl = (along[:, None] + along).ravel()
+    empty = result.phase[[0, 2, 4]].reshape(3, -1)
+    assert abs(np.polyfit(bowl, empty.T, 1)[0]).max() < 0.025
 
 
 def test_the_axial_resolution_is_told_and_so_are_depths_that_are_closer(layers, sections):
@@ -235,3 +245,34 @@ def test_a_quick_fit_looks_for_a_far_focus_too(bench):
     result = codedlight.reconstruct(capture, calibrate=False, quality="fast")
     assert result.details["fit"][0]["defocus_um"] == pytest.approx(-130, abs=4)
     assert result.verdict == "fits"
+
+
+def test_sections_in_colour_are_not_moved_to_match_the_empty_ones(bench):
+    slide, colours = stained(0), (0.46, 0.63, 0.52)
+    lenses = [replace(LENS, wavelength_um=um, defocus_um=4 * at) for at, um in enumerate(colours)]
+    frames = np.stack([recorded(slide, optics.Imager(lens, slide)) for lens in lenses])
+    setup = bench.setup(optics={"wavelength_nm": [1000 * um for um in colours]})
+    capture, quick = codedlight.Capture(setup, frames), {"calibrate": False, "quality": "fast"}
+    result = codedlight.reconstruct(capture, depths=[-90, 4, 90], rgb=True, **quick)
+    truth = abs(slide.in_frame(slide.transmission)) ** 2
+    assert min(band_correlation(own.astype(float), truth) for own in result.image[1]) > 0.85
+    assert not any("Laid" in note for note in result.notes)
+    sharp = codedlight.reconstruct(capture, all_in_focus=True, **quick)
+    assert np.median(sharp.height_um) == pytest.approx(8, abs=1.5)
+
+
+def test_frames_of_another_colour_are_named(bench):
+    slide, setup = stained(0), bench.setup(optics={"wavelength_nm": [630, 520, 460]})
+    frames = recorded(slide, optics.Imager(replace(LENS, wavelength_um=0.46), slide))
+    data = CalibrationData(setup, 0, torch.device("cpu"), frames, (), list(range(49)))
+    _, remarks = calibrate_further_colour(data, setup.channel(1))
+    assert "light of 460 nm" in remarks.doubts[0]
+
+
+def test_a_gap_in_a_mosaics_heights_is_drawn_grey(tilted):
+    result = codedlight.prepare(tilted[0].setup, all_in_focus=True)(np.zeros((49, 16, 16)))
+    result.height.image[:] = np.arange(result.image.shape[1])
+    result.height.image[0] = np.nan
+    *_, (caption, picture) = panels(result).items()
+    assert caption.startswith("height, 0 (blue)")
+    assert (picture[0] == 128).all()

@@ -45,6 +45,7 @@ def sheet(rows: list[dict[str, Array]], side_px: int | None = None) -> Image.Ima
     for row, top in zip(pictures, np.cumsum([0, *heights]).tolist(), strict=False):
         left = GAP_PX
         for caption, picture in row:
+            caption = caption.replace("µ", "u")  # Pillow's own font lacks it.
             pen.text((left, top + 3), caption, fill="black", font_size=14)
             page.paste(picture, (left, top + CAPTION_PX))
             left += picture.width + GAP_PX
@@ -149,10 +150,11 @@ def _in_colour(result: Result) -> dict[str, Array]:
 def _of_sections(result: Result) -> dict[str, Array]:
     """Those of the first image, in the middle colour and all on one scale."""
     layout, colour = result.layout, [len(result.layout.colours) // 2] * bool(result.layout.colours)
-    shown = spread_indices([len(layout.depths_um)], MOST_COLOURED)
+    shown = list(np.ndindex(len(layout.depths_um)))
     indices = [(*[0] * layout.axes.index("z"), *z, *colour) for z in shown]
     every = -(-_across(len(shown)) * min(max(layout.shape[-2:]), LARGEST_PX) // LARGEST_PX)
-    depths = ", ".join(f"{layout.depths_um[z]:g}" for (z,) in shown)
+    named = [f"{depth:g}" for depth in layout.depths_um]
+    depths = ", ".join(named if len(named) < 6 else [*named[:2], "...", named[-1]])
     parts = {
         f"amplitude at {depths} µm": [abs(_thinned(result.image, index)) for index in indices],
         "phase": [_phase(result, index) for index in indices],
@@ -166,8 +168,10 @@ def panels(result: Result) -> dict[str, Array]:
     if result.height is None:
         return _of_image(result)
     heights = _thinned(result.height.image, (0,) * len(result.height.layout.axes))
-    caption = "height, {:z.0f} (blue) to {:z.0f} µm (red)".format(*span(heights))
-    colours = colouring.rainbow(to_bytes(heights) / 255).astype(np.uint8)
+    known = np.isfinite(heights)  # A mosaic may have gaps.
+    caption = "height, {:z.0f} (blue) to {:z.0f} µm (red)".format(*span(heights[known]))
+    colours = np.full((*heights.shape, 3), RULE, np.uint8)
+    colours[known] = colouring.rainbow(to_bytes(heights[known]) / 255)
     return _of_image(result) | {caption: colours}
 
 

@@ -15,7 +15,7 @@ from codedlight.fpm.calibration.fine_fit import refined
 from codedlight.fpm.calibration.pose import pose_change, reoriented
 from codedlight.fpm.calibration.search import search
 from codedlight.fpm.calibration.selection import with_proven_changes
-from codedlight.fpm.calibration.trials import probe, quick_fit
+from codedlight.fpm.calibration.trials import GOOD_ENOUGH, probe, quick_fit
 from codedlight.fpm.physics.leds import illumination_na, led_brightness
 from codedlight.fpm.sections import Shape
 from codedlight.fpm.setup import FpmSetup
@@ -39,7 +39,24 @@ def calibrate_further_colour(data: CalibrationData, first: FpmSetup) -> tuple[Fp
         return start, likely_cause(data, start)
 
 
+def _mistaken_colour(data: CalibrationData, start: FpmSetup) -> Remarks:
+    """A doubt if the frames are far better explained by another of the capture's wavelengths."""
+    own, optics = quick_fit(data, start), start.optics
+    others = set(data.whole.optics.wavelength_nm) - set(optics.wavelength_nm)
+    if not (others and own.error > GOOD_ENOUGH):
+        return Remarks()
+    rivals = (start.replace(optics=optics.replace(wavelength_nm=nm)) for nm in sorted(others))
+    best = min((quick_fit(data, rival) for rival in rivals), key=lambda trial: trial.rank)
+    doubt = (
+        f"These frames fit light of {best.setup.optics.wavelength_nm[0]:g} nm far better. Check "
+        "the order of the colours' files against [optics] wavelength_nm."
+    )
+    return Remarks(doubts=(doubt,) * best.overturns(own))
+
+
 def _further_colour(data: CalibrationData, start: FpmSetup) -> tuple[FpmSetup, Remarks]:
+    if (mistaken := _mistaken_colour(data, start)).doubts:
+        return start, mistaken
     trial = search(data, start)
     if np.isnan(trial.error) or reoriented(pose_change(start, trial.setup)):
         trial = quick_fit(data, start)

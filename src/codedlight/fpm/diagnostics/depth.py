@@ -6,15 +6,18 @@ that passes, and predicts far better, is the cause.
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.diagnostics.verdict import BAD_FIT, Misplaced, TileDiagnostics
 from codedlight.fpm.physics.sampling import Window
-from codedlight.fpm.sections import Shape, sliced, unsliced
+from codedlight.fpm.sections import Shape, axial_resolution_um, sliced, unsliced
+from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import ptychography
 from codedlight.fpm.solvers.depth_search import suggested_shapes
 from codedlight.fpm.solvers.prediction import DECISIVE
+from codedlight.fpm.solvers.tile import Tile
 from codedlight.fpm.solvers.tile_solver import TileSolver
 
 WORTH_A_LOOK = 0.15
@@ -38,6 +41,23 @@ def _advice(shape: Shape) -> str:
     return f"The specimen is thick. Give --depths={depths}, or a range that covers those depths."
 
 
+def _rivals(solved: FpmSetup, tile: Tile) -> list[Shape]:
+    """Those that the specimen as it was ``solved`` does not include."""
+    shapes, optics = suggested_shapes(tile), solved.optics
+    if not optics.depths_um:
+        return shapes[1:]
+    depths_um, reach_um = (
+        np.add(optics.depths_um, optics.defocus_um[0]),
+        axial_resolution_um(solved),
+    )
+    missed = [
+        shape
+        for shape in shapes
+        if any(abs(depths_um - depth).min() > reach_um for depth in shape.depths_um)
+    ]
+    return [shape for shape in shapes if shape.uneven or shape in missed] if missed else []
+
+
 @torch.inference_mode()
 def misplacement(
     solver: TileSolver, window: Window, saved: Array, channel: int, error: float
@@ -46,9 +66,8 @@ def misplacement(
     thin = replace(solver, setup=unsliced(solver.setup), all_in_focus=False)
     if (fit := thin.unsolved(window, saved, channel)) is None:
         return None
-    shapes = suggested_shapes(fit.tile)
     errors = {}
-    for shape in shapes if solver.setup.optics.depths_um else shapes[1:]:
+    for shape in _rivals(solver.setup, fit.tile):
         rival = replace(thin, setup=sliced(thin.setup, shape.depths_um), all_in_focus=shape.uneven)
         if (start := rival.unsolved(window, saved, channel)) is not None:
             errors[shape] = ptychography.put_to_test(start.tile)[1].error

@@ -112,7 +112,11 @@ class RgbEngine:
         intensity = _Intensities(solved, resumed and resumed.parent)
         remarks = self.inner(data, replace(destination, image=intensity), progress)
         white = find_white(intensity)
-        colours = [find_misregistration(intensity, channel) for channel in range(3)]
+        # Sections were registered as a whole, and an empty one has only noise to match.
+        colours = [
+            Misregistration() if solved.depths_um else find_misregistration(intensity, channel)
+            for channel in range(3)
+        ]
         _write(intensity, white, colours, destination.image, progress)
         if FRAME_VERDICTS in remarks.details:
             verdicts = remarks.frame_verdicts(solved.shape[:-2])

@@ -90,7 +90,7 @@ def _gathered(lines: Sequence[Sequence[str]], typical: int) -> tuple[str, ...]:
         if len(kind) < len(lines) or any(own != kind[example] for own in kind.values()):
             others = [number for number in kind if number != example]
             alike = "the others" if len(kind) == len(lines) > 2 else _fields(others)
-            label = f"Field {example + 1}{f' (and likewise {alike})' * bool(others)}: "
+            label = f"Field {example + 1}{f' (and, with other figures, {alike})' * bool(others)}: "
         gathered += [label + line for line in kind[example]]
     return tuple(gathered)
 
@@ -124,6 +124,8 @@ def _seam_notes(joined: Joined, focus_um: Array) -> tuple[str, ...]:
     notes = [f"Stitched {count} field{'s' * (count > 1)}." + f" Overlaps: {told}." * bool(told)]
     if joined.unchecked:
         notes.append("No overlap proves the fields' positions, so those cannot be checked.")
+        if not joined.seams:
+            notes.append("No two fields overlap. If they should, check that positions_um is in µm.")
     elif loose := joined.loose:
         notes.append(f"Only the stage's positions tie {_fields(loose)} to the rest.")
     if np.ptp(focus_um):

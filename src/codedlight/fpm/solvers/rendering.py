@@ -20,7 +20,6 @@ from codedlight.core.arrays import Array
 from codedlight.fpm.physics.forward import phasor, resized
 from codedlight.fpm.physics.grid import Estimate, TileGrid
 from codedlight.fpm.physics.leds import wavefront_rad_per_um2
-from codedlight.fpm.solvers.sectioning import heights_um
 from codedlight.fpm.solvers.slow_phase import glass_level, unwrapped
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile
 
@@ -140,7 +139,7 @@ def _mean_gain(tile: Tile, estimate: Estimate) -> float:
     return float(np.exp(np.quantile(estimate.frame_gains[direct > 0], 0.7)))
 
 
-def _interpolated(grid: TileGrid, images: Tensor, zoom: int) -> Tensor:
+def interpolated(grid: TileGrid, images: Tensor, zoom: int) -> Tensor:
     """Smooth images (count, y, x) of the padded tile, on the grid of ``render``."""
     y, x = (
         np.linspace(part.start, part.stop, 2 * side * zoom + 1)[1::2] * 2 / whole - 1
@@ -155,13 +154,8 @@ def render_half_widths(tile: Tile, half_widths: Tensor, zoom: int) -> Array:
 
     They come as one complex image: the amplitude's + i × the phase's.
     """
-    amplitude, phase = _interpolated(tile.grid, half_widths, zoom)
+    amplitude, phase = interpolated(tile.grid, half_widths, zoom)
     return torch.complex(amplitude * tile.bright_level**0.5, phase).cpu().numpy()
-
-
-def render_heights(tile: Tile, estimate: Estimate, zoom: int) -> Array:
-    """The specimen's heights in µm, on the grid of ``render``."""
-    return _interpolated(tile.grid, heights_um(tile.grid, estimate)[None], zoom)[0].cpu().numpy()
 
 
 def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:
@@ -171,7 +165,7 @@ def render_slow_phase(tile: Tile, estimate: Estimate, zoom: int) -> Array:
     """
     phase = unwrapped(tile.grid, estimate).phase
     phase -= glass_level(phase[tile.grid.unpadded_on(phase.shape)])
-    return _interpolated(tile.grid, phase[None], zoom)[0].half().cpu().numpy()
+    return interpolated(tile.grid, phase[None], zoom)[0].half().cpu().numpy()
 
 
 def render(

@@ -25,7 +25,8 @@ OUTLIER_DEPTHS = (2.0, 1.0, 0.5, 0.25, 0.25)
 CHANCE = 1.2
 """On bare glass, a block's best depth leaves up to so many times less than the usual one."""
 LEAST_WEIGHT = 1e-3
-"""What the stated focus counts for in each block. It holds where there is nothing to see."""
+"""What a level surface counts for in each block. It holds where there is nothing to see, and with
+nothing anywhere, so does the stated focus."""
 STIFFNESS = 1e-3
 """How firmly each term stays at zero against all the blocks, times its degree to the fourth."""
 
@@ -62,7 +63,7 @@ def surface_through(blocks: Blocks, optics: Optics) -> Array:
     design = np.c_[np.ones(heights_um.size), maps.reshape(len(maps), -1).T]
     heights_um, weights = heights_um.ravel() - optics.defocus_um[0], weights.ravel() + 1e-12
     ridge = np.diag(STIFFNESS * weights.sum() * np.r_[0, ORDERS.sum(axis=1) ** 4.0])
-    ridge += LEAST_WEIGHT * design.T @ design
+    ridge += LEAST_WEIGHT * np.diag([1, *[len(design)] * len(ORDERS)])
     terms = np.zeros(len(ridge))
     terms[0] = np.quantile(heights_um, 0.5, weights=weights, method="inverted_cdf")
     for depths in OUTLIER_DEPTHS:

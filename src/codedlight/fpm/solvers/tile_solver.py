@@ -30,11 +30,10 @@ from codedlight.fpm.solvers.registration import registration_px
 from codedlight.fpm.solvers.rendering import (
     render,
     render_half_widths,
-    render_heights,
     render_slow_phase,
 )
 from codedlight.fpm.solvers.screening import screened_tile
-from codedlight.fpm.solvers.sectioning import heights_um, sections
+from codedlight.fpm.solvers.sectioning import height_range_um, render_heights, sections
 from codedlight.fpm.solvers.tile import Tile, make_tile
 
 if TYPE_CHECKING:
@@ -117,8 +116,7 @@ class TileSolver:
                 unseen_rad, seen_rad = unseen_and_seen_rad(*whole, period_px)
                 found = replace(found, unseen_rad=unseen_rad, seen_rad=seen_rad)
             if self.all_in_focus:
-                extremes = heights_um(grid, fit.estimate)[grid.unpadded].aminmax()
-                found = replace(found, heights_um=list(map(float, extremes)))
+                found = replace(found, heights_um=height_range_um(grid, fit.estimate))
             diagnostics.append(replace(found, is_sliced=grid.holds_focus))
             if self.intervals:  # A model that had no usable frames leaves them at zero.
                 intervals.append(
@@ -126,8 +124,13 @@ class TileSolver:
                     if fit.half_widths is None
                     else render_half_widths(fit.tile, fit.half_widths, self.zoom)
                 )
-        middle = fits[lit[len(lit) // 2] if lit else 0]
-        heights = [render_heights(*middle[:2], self.zoom)] if self.all_in_focus else []
+        by_wavelength = sorted(lit, key=self.setup.optics.wavelength_nm.__getitem__) or [0]
+        middle = fits[by_wavelength[len(lit) // 2]]
+        heights = (
+            [render_heights(middle.tile.grid, middle.estimate, self.zoom)]
+            if self.all_in_focus
+            else []
+        )
         image = np.stack(images + intervals + heights)
         if not np.isfinite(image).all():
             raise InputError(
