@@ -14,7 +14,12 @@ from codedlight.core.settings import depths_of
 from codedlight.fpm.calibration.colours import calibrate_further_colour
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.diagnostics.scoring import score
-from codedlight.fpm.physics.sampling import resampled
+from codedlight.fpm.physics.grid import TileGrid
+from codedlight.fpm.physics.logarithms import with_slices
+from codedlight.fpm.physics.sampling import Window, resampled
+from codedlight.fpm.solvers import sectioning
+from codedlight.fpm.solvers.rendering import render
+from codedlight.fpm.solvers.tile import make_tile
 from codedlight.io.preview import panels
 
 SIDE_PX, ZOOM, MARGIN_PX, DEPTHS_UM = 48, 3, 24, (-60, 50)
@@ -69,12 +74,14 @@ def test_each_section_shows_its_own_layer_and_not_the_other(layers, sections):
     assert abs(found[[0, 1], [1, 0]]).max() < 0.25
 
 
-def test_many_sections_do_not_each_get_the_lights_curvature(layers):
-    result = codedlight.prepare(layers.setup, depths="-100:100:50", quality="fast")(layers.data)
-    along = np.linspace(-1, 1, result.image.shape[1]) ** 2
-    bowl = (along[:, None] + along).ravel()
-    empty = result.phase[[0, 2, 4]].reshape(3, -1)
-    assert abs(np.polyfit(bowl, empty.T, 1)[0]).max() < 0.025
+def test_sections_of_bare_glass_are_flat_whatever_curvature_the_fit_began_with(bench):
+    setup = bench.setup(optics={"depths_um": list(range(8))})
+    grid = TileGrid(setup, Window(0, 0, 48, 48), (48, 48), torch.device("cpu"), 8)
+    tile = make_tile(grid, torch.ones(49, 48, 48))
+    glass = with_slices(tile.initial, torch.zeros(8, *grid.shape, dtype=torch.cfloat))
+    assert glass.wavefront_curvature == 0.5
+    for section in sectioning.sections(grid, glass):
+        assert np.ptp(np.angle(render(tile, section, 1))) < 0.01
 
 
 def test_the_axial_resolution_is_told_and_so_are_depths_that_are_closer(layers, sections):
