@@ -96,11 +96,13 @@ def test_values_of_the_other_kind_are_read_as_what_they_are_and_told(bench, scan
 
 
 def test_a_wrong_pitch_is_corrected_and_the_right_one_is_told(bench, scan):
-    result = solved(bench.setup(leds={"pitch_mm": 3.5}), scan.data)
+    result = codedlight.reconstruct(
+        codedlight.Capture(bench.setup(leds={"pitch_mm": 3.5}), scan.data)
+    )
     assert result.verdict == "fits"
     told = re.search(r"pitch_mm = ([\d.]+) would fit", " ".join(result.notes))
     assert float(told[1]) == pytest.approx(5, rel=0.03)
-    assert score(result.image, scan.truth).phase_rmse_rad < 0.1
+    assert score(result.image, scan.truth).phase_rmse_rad < 0.05
 
 
 def test_a_multiplexed_capture_starts_from_a_full_scans_calibration(bench):

@@ -36,7 +36,7 @@ class TrainRequest:
     """The keywords of ``train``. A trainer builds a task from them, and calls ``fit``."""
 
     name: str
-    images: Images | None
+    images: "Images | None"
     pairs: Sequence[Capture[Any]]
     budget: Budget
     architecture: str | None
