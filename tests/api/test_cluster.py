@@ -272,3 +272,11 @@ def test_what_is_not_a_scheduler_is_refused(staffed, monkeypatch, kind):
             address = address.replace("tcp", "http")
         with pytest.raises(InputError, match="no Dask scheduler answers"):
             list(on_cluster(abs, [(1,)], address))
+
+
+@pytest.mark.parametrize("options", [{"depths": [-30, 30]}, {"all_in_focus": True}], ids=str)
+def test_sections_and_heights_come_back_the_same(staffed, scan, options):
+    prepare = partial(codedlight.prepare, scan[0], quality="fast", **options)
+    here, there = (prepare(scheduler=at)(scan[1][0]) for at in (None, staffed.address))
+    np.testing.assert_array_equal(there.image, here.image)
+    np.testing.assert_array_equal(there.height_um, here.height_um)

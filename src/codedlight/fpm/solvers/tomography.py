@@ -134,8 +134,11 @@ class Tomography:
         lag, aberration, passed = (
             each[..., picks] for each in (self._lag, self._aberration, self._passed)
         )
-        phase = self.grid.tensor(np.array(depths_um, float))[:, None, None, None] * lag + aberration
-        real, imaginary = (self._shares @ (part * passed) for part in (phase.cos(), phase.sin()))
+        waves = self._shares.new_empty(2, len(depths_um), 2, len(self.frames), lag.shape[-1])
+        for at, depth_um in enumerate(depths_um):  # One by one, as a pattern may have many modes.
+            phase = torch.add(aberration, lag, alpha=float(depth_um))
+            waves[:, at] = self._shares @ (torch.stack([phase.cos(), phase.sin()]) * passed)
+        real, imaginary = waves
         absorbing = torch.complex(real[:, 0] + real[:, 1], imaginary[:, 0] - imaginary[:, 1])
         delaying = torch.complex(-imaginary[:, 0] - imaginary[:, 1], real[:, 0] - real[:, 1])
         return torch.stack([absorbing, delaying], dim=1)
