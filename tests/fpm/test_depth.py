@@ -130,7 +130,8 @@ def test_sections_are_saved_drawn_and_reported(layers, tmp_path):
     result = codedlight.open_result(places["out"])
     assert (result.layout.z_step_um, result.settings.depths) == (110, DEPTHS_UM)
     assert likeness(result.image, layers.truth).diagonal().min() > 0.85
-    assert next(iter(panels(result))) in places["report"].read_text("utf-8")
+    assert list(panels(result)) == ["amplitude at -60, 50 µm", "phase"]
+    assert "Whole field: amplitude at 50 µm" in places["report"].read_text("utf-8")
     with pytest.raises(codedlight.InputError, match="in focus already"):
         result.refocus(5)
 

@@ -136,12 +136,16 @@ def _of_channels(result: Result) -> dict[str, Array]:
     return found | {caption: _ruled(panel, len(shown)) for caption, panel in frames.items()}
 
 
+def _levels(result: Result, index: tuple[int, ...]) -> Array:
+    """One of an RGB result's images, as (y, x, 3)."""
+    return np.moveaxis(np.rint(_thinned(result.image, index)).astype(np.uint8), 0, -1)
+
+
 def _in_colour(result: Result) -> dict[str, Array]:
     """An RGB result's images as they are, with no change of contrast."""
     series = result.layout.series_shape
     shown, total = spread_indices(series, MOST_COLOURED), math.prod(series)
-    levels = (np.rint(_thinned(result.image, index)).astype(np.uint8) for index in shown)
-    pictures = [np.moveaxis(colours, 0, -1) for colours in levels]
+    pictures = [_levels(result, index) for index in shown]
     every = -(-_across(len(shown)) * max(pictures[0].shape) // LARGEST_PX)
     grid = _tiled([picture[::every, ::every] for picture in pictures])
     return {"colour" + f", {len(shown)} of {total} images" * (total > 1): _ruled(grid, len(shown))}
@@ -165,14 +169,34 @@ def _of_sections(result: Result) -> dict[str, Array]:
 
 def panels(result: Result) -> dict[str, Array]:
     """A result's pictures, and its first map of heights if it has those."""
+    return _of_image(result) | _of_heights(result)
+
+
+def field_panels(result: Result) -> dict[str, Array]:
+    """Those of an FPM result with no grids of images, so that a scale bar or an outline fits."""
+    layout, depths = result.layout, result.layout.depths_um
+    if not (depths or layout.is_rgb):
+        return _plain_panels(result) | _of_heights(result)
+    found, first = {}, (0,) * (len(layout.series_shape) - bool(depths))
+    for z in spread_indices([len(depths)], MOST_COLOURED) if depths else [()]:
+        where = f" at {depths[z[0]]:g} µm" if z else ""
+        if layout.is_rgb:
+            found[f"colour{where}"] = _levels(result, (*first, *z))
+        else:
+            plane = (*first, *z, *[len(layout.colours) // 2] * bool(layout.colours))
+            found[f"amplitude{where}"] = to_bytes(abs(_thinned(result.image, plane)))
+    return found | _of_heights(result)
+
+
+def _of_heights(result: Result) -> dict[str, Array]:
     if result.height is None:
-        return _of_image(result)
+        return {}
     heights = _thinned(result.height.image, (0,) * len(result.height.layout.axes))
     known = np.isfinite(heights)  # A mosaic may have gaps.
     caption = "height, {:z.0f} (blue) to {:z.0f} µm (red)".format(*span(heights[known]))
     colours = np.full((*heights.shape, 3), RULE, np.uint8)
     colours[known] = colouring.rainbow(to_bytes(heights[known]) / 255)
-    return _of_image(result) | {caption: colours}
+    return {caption: colours}
 
 
 def _of_image(result: Result) -> dict[str, Array]:

@@ -37,17 +37,13 @@ def proven_shape(data: CalibrationData, setup: FpmSetup) -> Shape | None:
     rivals += [_few(asked.depths_um)] * (len(asked.depths_um) > 1)
     if not rivals:
         return None
-    planes = dict.fromkeys(
-        (sliced(setup, plane.depths_um).optics.defocus_um, setup.optics.defocus_um)
-    )
-    level = (setup.replace(optics=setup.optics.replace(defocus_um=each)) for each in planes)
-    thin = None
-    for start in level:
-        trial = quick_fit(data, start, data.main)
-        thin = trial if thin is None or trial.rank < thin.rank else thin
-        if thin.rank < (1 if asked.depths_um else 2) * GOOD_ENOUGH:
+    level = []
+    for defocus_um in dict.fromkeys((*plane.depths_um, *setup.optics.defocus_um)):
+        start = setup.replace(optics=setup.optics.replace(defocus_um=defocus_um))
+        level.append(quick_fit(data, start, data.main))
+        if level[-1].rank < (1 if asked.depths_um else 2) * GOOD_ENOUGH:
             return None
-    assert thin is not None
+    thin = min(level, key=lambda trial: trial.rank)
     trials = {
         shape: quick_fit(with_shape(data, shape), sliced(setup, shape.depths_um), data.main)
         for shape in rivals

@@ -163,7 +163,7 @@ def gather(
     bright_field = phase_contrast = validated = half_width = None
     with suppress(InputError):  # Too few frames are bright field.
         bright_field = solved("bright-field").amplitude
-        phase_contrast = solved("dpc").phase
+        phase_contrast = None if engine.depths else solved("dpc").phase
     physics = solved(plain.method) if engine.learned else None
     progress("report", 1, STEPS)
     if engine.method == "ptychography":

@@ -20,7 +20,7 @@ from codedlight.fpm.diagnostics.evidence import (
 from codedlight.fpm.diagnostics.validation import LEAST_CORRELATION, Comparison
 from codedlight.fpm.physics.sampling import synthetic_aperture, tapered
 from codedlight.fpm.setup import FpmSetup
-from codedlight.io.preview import panels
+from codedlight.io.preview import field_panels
 from codedlight.io.result import Result
 from codedlight.report import parts
 from codedlight.report.parts import Panel, ScaleBar, Section, new_axes, picture, plot
@@ -90,7 +90,7 @@ def _image(evidence: Evidence, result: Result, bar: ScaleBar, whole: ScaleBar) -
         mark = (left * x, top * y, window.width * x, window.height * y)
         overview = [
             replace(parts.levels(f"Whole field: {name}", levels, whole), mark=mark)
-            for name, levels in panels(result).items()
+            for name, levels in field_panels(result).items()
         ]
         rows.insert(0, ("wide", overview))
     return Section(

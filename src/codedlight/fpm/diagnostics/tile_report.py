@@ -12,7 +12,7 @@ from codedlight.core.arrays import Array
 from codedlight.core.pictures import data_uri
 from codedlight.fpm.diagnostics.verdict import Fault
 from codedlight.fpm.physics.sampling import Window
-from codedlight.io.preview import panels
+from codedlight.io.preview import field_panels
 from codedlight.io.result import Result
 from codedlight.report.parts import Panel, ScaleBar, Section
 
@@ -227,7 +227,7 @@ def sections(result: Result, region: Window, bar: ScaleBar) -> list[Section]:
     keys = dict.fromkeys(look.key for outcome, look in LOOKS.items() if outcome in outcomes)
     row = [
         _map(name.capitalize(), levels, tiles, region, bar)
-        for name, levels in panels(result).items()
+        for name, levels in field_panels(result).items()
     ]
     rows = [("wide" if len(tiles) > 1 else "pictures", row)]
     finding = _finding(tiles, result.verdict == "doubtful")

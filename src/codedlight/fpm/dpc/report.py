@@ -19,7 +19,7 @@ from codedlight.fpm.physics.pupil import stated_terms
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.result import solved_setup
 from codedlight.fpm.setup import FpmSetup
-from codedlight.io.preview import panels
+from codedlight.io.preview import field_panels
 from codedlight.io.result import Result
 from codedlight.report import parts
 from codedlight.report.parts import ScaleBar, Section, picture
@@ -62,7 +62,9 @@ def sections(
     ]
     if in_part := window != region or len(plane) > 0:
         whole = parts.scale_bar(region.width, setup.optics.pixel_um)
-        overview = [parts.levels(f"Whole field: {n}", v, whole) for n, v in panels(result).items()]
+        overview = [
+            parts.levels(f"Whole field: {n}", v, whole) for n, v in field_panels(result).items()
+        ]
         rows.insert(0, ("wide", overview))
     scope = (
         "The verdict covers the whole result. The rest examines the middle "

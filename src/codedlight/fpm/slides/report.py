@@ -21,7 +21,7 @@ from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.slides.fields import Fields, field_settings
 from codedlight.fpm.slides.focus import with_focus
 from codedlight.fpm.slides.verdict import DOUBTS
-from codedlight.io.preview import panels
+from codedlight.io.preview import field_panels
 from codedlight.io.result import Result
 from codedlight.report import parts
 from codedlight.report.parts import Panel, Section
@@ -82,7 +82,7 @@ def _fields(setup: FpmSetup, result: Result) -> Section:
         * min(mosaic["field_shape"])
         / max(sizes_um.max(), setup.optics.pixel_um)
     )
-    bar, pictures = parts.scale_bar(result.layout.shape[-1], result.pixel_um), panels(result)
+    bar, pictures = parts.scale_bar(result.layout.shape[-1], result.pixel_um), field_panels(result)
     row = [parts.levels(name.capitalize(), levels, bar) for name, levels in pictures.items()]
     chart = _map(next(iter(pictures.values())), result, centres, arrows)
     doubted = {n for seam in mosaic["seams"] if seam["outcome"] in DOUBTS for n in seam["fields"]}
