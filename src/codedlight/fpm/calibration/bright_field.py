@@ -9,7 +9,7 @@ LEDs inside the aperture, so the one nearest to the setup is taken. The fit is o
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.solvers.tile import Tile
 
 EDGE_WIDTH = 0.02

@@ -5,7 +5,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.trials import EDGE_PX, MIDDLE, probe
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.leds import exposures
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import sequential

@@ -9,7 +9,7 @@ from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose, pose_change
 from codedlight.fpm.calibration.trials import MIDDLE, MULTIPLEXED_POSING, SPECIMEN_FIRST
 from codedlight.fpm.calibration.width import with_first_width, with_width
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free

@@ -9,7 +9,7 @@ from codedlight.core.errors import SetupError
 from codedlight.fpm.calibration.bright_field import of_wrong_kind
 from codedlight.fpm.calibration.data import CalibrationData
 from codedlight.fpm.calibration.pose import fitted_pose
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import multiplexed, ptychography

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.leds import pattern_weights, radial_na, source_widths_na
 from codedlight.fpm.setup import FpmSetup

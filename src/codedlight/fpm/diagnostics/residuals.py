@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.leds import illumination_na, neighbour_distances, pattern_weights
 from codedlight.fpm.physics.noise import noise_of_residuals
 from codedlight.fpm.setup import FpmSetup

@@ -19,7 +19,7 @@ from scipy.spatial.distance import cdist
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.diagnostics.residuals import frame_residuals
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.sampling import synthetic_aperture, tapered
 from codedlight.fpm.solvers import sequential
 from codedlight.fpm.solvers.rendering import render

@@ -24,8 +24,9 @@ from codedlight.fpm.learned.specimens import Sampler, log_uniform, pick
 from codedlight.fpm.physics import sampling
 from codedlight.fpm.physics.camera import correct_frames
 from codedlight.fpm.physics.cpu import fast_length
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import resized, spectrum_of, unbinned
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
 from codedlight.fpm.solvers.screening import screened_tile

@@ -28,8 +28,8 @@ from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from codedlight.core.settings import Quality
 from codedlight.fpm.learned.normalisation import carrier_of, image_of
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import phasor
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers import multiplexed, ptychography
 from codedlight.fpm.solvers.instrument import Free

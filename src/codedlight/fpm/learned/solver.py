@@ -10,7 +10,7 @@ from codedlight.core.errors import InputError
 from codedlight.core.settings import Quality
 from codedlight.fpm.learned import restorer, three_stage
 from codedlight.fpm.learned.models import from_model, trained_patterns
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.leds import pattern_weights
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import ptychography

@@ -25,8 +25,8 @@ from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, pad
 
 from codedlight.fpm.learned.normalisation import image_of, slow_phasor
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import spectrum_of
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
 from codedlight.fpm.solvers.regularisers import UniformSteps

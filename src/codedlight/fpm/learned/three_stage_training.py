@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from codedlight.fpm.learned.datasets import CROP_PX, Dataset, Sample, ValidationSet, training_grid
 from codedlight.fpm.learned.models import fingerprint
 from codedlight.fpm.learned.three_stage import EndToEnd, Pipeline, ThreeStages, frames_of, polar
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers.tile import Tile
 from codedlight.learning.optimiser import LearningRates

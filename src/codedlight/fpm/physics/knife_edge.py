@@ -22,8 +22,9 @@ from scipy.special import erfc
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate, Modes
 from codedlight.fpm.physics.forward import OpticalSystem, StrayField, phasor, resized, spectrum_of
-from codedlight.fpm.physics.grid import Estimate, Modes, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.leds import wavefront_rad_per_um2
 
 REACH = 0.32

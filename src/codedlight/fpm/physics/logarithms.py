@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import resized
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.misfit import fast_fft2
 
 LARGEST_GAIN = 5.0

@@ -13,8 +13,9 @@ from dataclasses import replace
 
 import torch
 
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import resized, specimen_of, spectrum_of
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.solvers.motion import blurred
 
 WEIGHT = 0.7

@@ -15,8 +15,8 @@ from codedlight.fpm.dpc.contrast import blank_level, contrast_of
 from codedlight.fpm.dpc.inversion import Inversion
 from codedlight.fpm.dpc.solver import MARGIN
 from codedlight.fpm.dpc.transfer import transfer_of
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import spectrum_of
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers.tile import Tile
 
 SCAN_RADIUS_PX = 48

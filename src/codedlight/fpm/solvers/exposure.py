@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.solvers.multiplexed import UNCONVINCING
 from codedlight.fpm.solvers.prediction import LEAST_GAIN, Prediction
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile

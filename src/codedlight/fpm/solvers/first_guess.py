@@ -2,8 +2,8 @@
 
 import torch
 
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import resized
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.logarithms import images_of, with_slices
 from codedlight.fpm.solvers.refraction import with_refraction
 from codedlight.fpm.solvers.ripples import Ripples

@@ -20,7 +20,8 @@ from torch import Tensor
 
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.solvers import motion, multiplexed, sequential
 from codedlight.fpm.solvers.slow_phase import unwrapped

@@ -18,8 +18,8 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from codedlight.core.arrays import Array
 from codedlight.core.metrics import NORMAL_90
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import StrayField
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import refine

@@ -21,8 +21,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate, Modes
 from codedlight.fpm.physics.forward import OpticalSystem
-from codedlight.fpm.physics.grid import Estimate, Modes
 from codedlight.fpm.physics.misfit import Misfit
 from codedlight.fpm.physics.pupil import TERMS
 from codedlight.fpm.physics.relief import ORDERS

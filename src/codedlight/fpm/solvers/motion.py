@@ -20,8 +20,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate
 
 from codedlight.fpm.physics.cpu import fast_length
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import phasor, resized, specimen_of, spectrum_of
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.slow_phase import unwrapped
 

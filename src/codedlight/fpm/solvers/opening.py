@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from codedlight.fpm.physics.camera import CorrectedFrames
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import pad_samples
 from codedlight.fpm.solvers import ptychography
 from codedlight.fpm.solvers.multiplexed import with_frame_levels

@@ -26,7 +26,8 @@ from torch.nn.functional import avg_pool2d, normalize
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.diagnostics.verdict import FAINT, FAINT_SHARE
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.noise import noise_of_frames
 from codedlight.fpm.setup.half_discs import GOLDEN
 from codedlight.fpm.solvers.tile import Tile

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codedlight.core.settings import Quality
 from codedlight.fpm.diagnostics.verdict import FAINT
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.solvers import multiplexed, sequential
 from codedlight.fpm.solvers.exposure import best_exposed
 from codedlight.fpm.solvers.prediction import (

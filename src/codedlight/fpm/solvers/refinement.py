@@ -24,8 +24,9 @@ from torch import Tensor
 
 from codedlight.core.arrays import Array
 from codedlight.core.lbfgs import descend
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import Measurements, OpticalSystem, resized
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.misfit import misfit
 from codedlight.fpm.solvers.hessian import Hessian
 from codedlight.fpm.solvers.instrument import Free, InstrumentSteps

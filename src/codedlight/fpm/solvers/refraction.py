@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.knife_edge import with_expected_stray
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.ripples import Ripples

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from codedlight.core.arrays import Array
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import tapered
 from codedlight.fpm.solvers.rendering import sampled
 

@@ -17,8 +17,9 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import phasor, resized
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.leds import wavefront_rad_per_um2
 from codedlight.fpm.solvers.slow_phase import glass_level, unwrapped
 from codedlight.fpm.solvers.tile import CLEAR_OF_EDGE_PX, Tile

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import radial_frequency, resized
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.logarithms import exponentials, images_of, spectra_of
 from codedlight.fpm.solvers.motion import blurred
 from codedlight.fpm.solvers.rendering import illumination_phase, interpolated
@@ -51,7 +52,7 @@ def heights_um(grid: TileGrid, estimate: Estimate) -> Tensor:
     """(y, x) over the padded tile: the surface, or the depth at which most detail lies."""
     level = torch.full(grid.shape, float(estimate.pupil_terms[0]), device=grid.device)
     if estimate.relief is not None:
-        return level.add_(torch.tensordot(grid.tensor(estimate.relief), grid.relief_basis, 1))
+        return level + grid.relief_um(estimate.relief)
     if estimate.slices is None:
         return level
     weights = (HEIGHT_POWER * (_detail(grid, estimate.slices) + 1e-20).log()).softmax(dim=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.solvers.first_guess import first_guess
 from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine

@@ -18,7 +18,7 @@ from torch import Tensor
 from codedlight.core.arrays import Array
 from codedlight.fpm.diagnostics.residuals import contradicts_patterns, goodness_of_fit
 from codedlight.fpm.diagnostics.verdict import FAINT, TileDiagnostics
-from codedlight.fpm.physics.grid import Estimate
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.sampling import Window
 from codedlight.fpm.solvers import following, motion, multiplexed
 from codedlight.fpm.solvers.blending import blended

@@ -21,8 +21,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import phasor, radial_frequency, resized, specimen_of
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.logarithms import images_of, with_slices
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.hessian import Hessian

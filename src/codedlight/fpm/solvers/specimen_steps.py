@@ -22,8 +22,9 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import OpticalSystem, phasor, radial_frequency, resized
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.logarithms import exponentials, images_of, spectra_of, with_slices
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers.hessian import Hessian

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate, Modes
 from codedlight.fpm.physics.forward import OpticalSystem, StrayField
-from codedlight.fpm.physics.grid import Estimate, Modes
 from codedlight.fpm.physics.misfit import Misfit
 from codedlight.fpm.solvers.stray_prior import StrayPrior
 

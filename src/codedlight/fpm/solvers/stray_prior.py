@@ -26,8 +26,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate, Modes
 from codedlight.fpm.physics.forward import OpticalSystem, resized, spectrum_of
-from codedlight.fpm.physics.grid import Estimate, Modes, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.knife_edge import CLEARLY_INSIDE, stray_piece
 from codedlight.fpm.solvers.tile import Tile
 

@@ -22,8 +22,9 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 
 from codedlight.core.arrays import Array
 from codedlight.fpm.physics.camera import CorrectedFrames
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import residuals, spectrum_of, unbinned
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.logarithms import transmissions
 from codedlight.fpm.physics.misfit import predict
 from codedlight.fpm.physics.noise import noise_of_frames

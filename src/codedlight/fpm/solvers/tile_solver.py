@@ -21,7 +21,8 @@ from codedlight.fpm.diagnostics.residuals import (
 from codedlight.fpm.diagnostics.slow_phase import describe_slow_phase, unseen_and_seen_rad
 from codedlight.fpm.diagnostics.verdict import FAINT, Blank, TileDiagnostics
 from codedlight.fpm.physics.camera import CorrectedFrames, correct_frames
-from codedlight.fpm.physics.grid import Estimate, TileGrid
+from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.grid import TileGrid
 from codedlight.fpm.physics.sampling import Window, pad_samples
 from codedlight.fpm.setup import FpmSetup
 from codedlight.fpm.solvers import direct, opening, ptychography

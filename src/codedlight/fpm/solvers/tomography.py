@@ -23,8 +23,8 @@ import torch
 from torch import Tensor
 
 from codedlight.core.arrays import Array
+from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import spectrum_of
-from codedlight.fpm.physics.grid import Estimate
 from codedlight.fpm.physics.sampling import FOCUS_RANGE_DEPTHS
 from codedlight.fpm.setup.half_discs import GOLDEN
 from codedlight.fpm.solvers.tile import Tile
