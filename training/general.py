@@ -24,11 +24,13 @@ from codedlight.singlepixel.learned.batches import (
 from codedlight.singlepixel.learned.cycles import design_cycle
 from codedlight.singlepixel.learned.datasets import TrainingData, varied_examples
 from codedlight.singlepixel.learned.instruments import other_instruments
+from codedlight.singlepixel.learned.joint import LearnedPatterns
 from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.learned.patterns import design_patterns
 from codedlight.singlepixel.learned.prior import Prior, unit_mean
 from codedlight.singlepixel.learned.task import ReconstructionTask
 from codedlight.singlepixel.learned.tiles import Tiles, textures
+from codedlight.singlepixel.physics.forward import ForwardModel
 from training import beads, recipe, sources
 from training.recipe import PHOTONS, mixture
 
@@ -103,13 +105,11 @@ def other_designs(images: Path, device: torch.device) -> Sampler:
     return lambda rng: samplers[rng.integers(len(samplers))](rng)
 
 
-def training_data(images: Path, model: SinglePixelModel) -> TrainingData:
-    device = model.fingerprints.device
-    own = PatternSampler(recipe.instrument(model.patterns()), device)
+def training_data(images: Path, own: LearnedPatterns, device: torch.device) -> TrainingData:
     examples = varied_examples(tiles(images), PHOTONS, nominal_fraction=0.5)
     training = [
         BatchSource(own.prefixes([60, 164, 328]), examples, 0.3),
-        BatchSource(own.prefixes(geometric_counts(4, own.count)), examples, 0.15),
+        BatchSource(own.prefixes(geometric_counts(4, recipe.DESIGN_COUNT)), examples, 0.15),
         BatchSource(other_designs(images, device), examples, 0.3),
         BatchSource(other_instruments(device), examples, 0.25),
     ]
@@ -133,16 +133,21 @@ def main() -> None:
     else:
         earlier = STAGES / "cells.safetensors"
         model, start = SinglePixelModel.from_model(load_model(earlier)), recipe.origin(earlier)
-    model.to(given.device)
-    task = ReconstructionTask(model.network, model.prior, training_data(given.images, model))
-    rates = FIRST_RATES if given.anew else LATER_RATES
+    own = LearnedPatterns(model.patterns(), model.zoom).to(given.device)
+    data = training_data(given.images, own, given.device)
+    task = ReconstructionTask(model.to(given.device).network, model.prior, data, own)
+    record = recipe.train(task, FIRST_RATES if given.anew else LATER_RATES, given, "general")
+    record["mirrors_turned"] = round(
+        own.signs().ne(model.patterns().to(given.device)).float().mean().item(), 4
+    )
+    model.store_patterns(ForwardModel.from_patterns(own.signs().float(), model.zoom), own.signs())
     card = Card(
         name="cells",
         data="Micrographs of nuclei, actin, mitochondria, plant cell walls, whole cells and "
         "stained sections, and drawn spheres and textures.",
         credit=recipe.credit(*recipe.CREDITS),
         limits="A stage of training. Its intervals and its alarm are not calibrated.",
-        training=recipe.train(task, rates, given, "general") | start,
+        training=record | start,
     )
     recipe.store(model.to_model(card), given.out)
 

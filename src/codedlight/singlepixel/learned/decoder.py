@@ -53,6 +53,8 @@ class Sampling:
     """Each pattern's number among those that the network is trained for, where that matters."""
     position_decoder: PositionDecoder | None = None
     """Given where the patterns begin with its code."""
+    is_passing: bool = False
+    """The patterns are being learned, so nothing that is prepared for them is worth keeping."""
 
 
 @dataclass(frozen=True)

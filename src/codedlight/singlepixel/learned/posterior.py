@@ -59,7 +59,7 @@ class GaussianPosterior:
         rows, subcell_energy = self._rows_on_grid()
         basis = None
         if len(rows) > rows.shape[1]:
-            basis = torch.linalg.qr(rows.cpu()).Q.to(device)
+            basis = torch.linalg.qr(rows.detach().cpu()).Q.to(device)
             rows = basis.T @ rows
         covariance = prior.on_grid(self.shape, CELL_PX, device)
         covariance_rows = covariance(rows.unflatten(1, self.shape)).flatten(1)
@@ -67,19 +67,20 @@ class GaussianPosterior:
         # Not every device has float64, so the CPU does this.
         flat = rows.sum(1).cpu().double()
         gram = (rows @ covariance_rows.T).cpu().double() + torch.outer(flat, flat)
-        variances, rotation = (part.float().to(device) for part in torch.linalg.eigh(gram))
+        eigen = torch.linalg.eigh(gram.detach())
+        variances, rotation = (part.float().to(device) for part in eigen)
         self.variances: Tensor = variances.clamp(min=0)
         self.rows: Tensor = rotation.T @ rows
         self._flat = self.rows.sum(1)
         self._covariance_rows: Tensor = rotation.T @ covariance_rows + self._flat[:, None]
-        self._covariance_rows_squared = self._covariance_rows.square()
+        self._covariance_rows_squared = self._covariance_rows.detach().square()
         self._rotation = rotation if basis is None else basis @ rotation
         within_cell = max(0.0, sum(prior.variances) - covariance.variance)
-        self._aliasing: Tensor = within_cell * subcell_energy @ self._rotation.square()
+        self._aliasing: Tensor = within_cell * subcell_energy.detach() @ self._rotation.square()
         """(components,) the variance that detail finer than the cells adds."""
         self._cell_variance = covariance.variance + 1
         self._blur = [gaussian_matrix(n, CORRECTION_LENGTH_CELLS, device) for n in self.shape]
-        self._diagonal = (self.rows * self._blurred(self.rows)).sum(1)
+        self._diagonal = (self.rows * self._blurred(self.rows)).sum(1).detach()
         self._interpolation = [
             _interpolation(cells, size, device)
             for cells, size in zip(self.shape, forward.image_shape, strict=True)
@@ -100,7 +101,7 @@ class GaussianPosterior:
                 forward.coarse_rows(start, stop),
                 self.weights[start:stop, None, None],
             )
-            lit += forward.patterns(start, stop).abs().sum(0)
+            lit += forward.patterns(start, stop).detach().abs().sum(0)
             patterns = patterns * weights
             on_grid = down @ patterns @ across.T
             rows.append(on_grid.flatten(1))
@@ -134,8 +135,15 @@ class GaussianPosterior:
 
     def linear_estimate(self, observation: Observation) -> Tensor:
         """The posterior mean under the Gaussian prior."""
-        variances = self.variances + observation.noise + self._aliasing
+        noise = observation.noise + self._aliasing
+        variances = self.variances + noise
         duals = (observation.values - self._flat) / variances
+        if self.rows.requires_grad:
+            # Eigenvectors have no safe gradient. The system's residual is zero, but has one.
+            duals = duals.detach()
+            predicted = (duals @ self._covariance_rows + 1) @ self.rows.T + noise * duals
+            residual = observation.values - predicted
+            duals = duals + (residual - residual.detach()) / variances
         return torch.matmul(duals, self._covariance_rows).add_(1)
 
     def uncertainty(self, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,10 +42,13 @@ CPU_BATCH, GPU_BATCH = 24, 384
 
 
 class ReconstructionTask:
-    """The ``Task`` of the training loop."""
+    """The ``Task`` of the training loop. It also trains the ``patterns`` that ``data`` shows."""
 
-    def __init__(self, network: Network, prior: Prior, data: TrainingData) -> None:
-        self.network, self._prior, self._data = network, prior, data
+    def __init__(
+        self, network: Network, prior: Prior, data: TrainingData, patterns: nn.Module | None = None
+    ) -> None:
+        self._reader, self._prior, self._data = network, prior, data
+        self.network = nn.ModuleList([network, patterns]) if patterns else network
         self._device = next(network.parameters()).device
         self._is_unrolled = isinstance(network, UnrolledNet)
         self._decoders: dict[Sampling, Decoder] = {}
@@ -61,8 +64,8 @@ class ReconstructionTask:
                 fitting = GPU_BATCH * 128**2 // math.prod(sampling.forward.image_shape)
                 batch = max(batch, min(GPU_BATCH, fitting))
             measured, truth = source.examples(rng, sampling, batch)
-        decoder = self._decoders.get(sampling) or Decoder(self.network, self._prior, sampling)
-        if self._is_unrolled:
+        decoder = self._decoders.get(sampling) or Decoder(self._reader, self._prior, sampling)
+        if self._is_unrolled and not sampling.is_passing:
             self._decoders[sampling] = decoder
         images = decoder.network_images(measured, ("fast", "best"))
         mean = frame_means(truth)
@@ -78,7 +81,7 @@ class ReconstructionTask:
 
     def validate(self) -> float:
         # A batch of the full-size DCCM-Net takes several seconds on a CPU.
-        batches, scores = 2 if isinstance(self.network, DccmNet) else 8, []
+        batches, scores = 2 if isinstance(self._reader, DccmNet) else 8, []
         for source in self._data.validation:
             rng, parts = np.random.default_rng(0), []
             for _ in range(batches):
