@@ -59,7 +59,10 @@ class Glow:
         if len(frames) < FEWEST_FRAMES:
             return None
         errors, places = _suspects(tile, full, frames)
-        if not places.any():
+        # The rim also sees specimen beyond the tile, which is the last to be explained.
+        rim, inner = tile.grid.pad // CELL_PX, torch.zeros_like(places)
+        inner[:, rim:-rim, rim:-rim] = places[:, rim:-rim, rim:-rim]
+        if not inner.any():
             return None
         first_errors, first_places = _suspects(tile, hasty, frames)
         either = places | first_places
@@ -71,7 +74,7 @@ class Glow:
             sums = errors.new_zeros(len(frames), count + 1)
             return sums.index_add_(1, patches.flatten(), (values * either).flatten(1).float())
 
-        is_dirt = by_patch(places).count_nonzero(dim=0) >= FEWEST_FRAMES
+        is_dirt = by_patch(inner).count_nonzero(dim=0) >= FEWEST_FRAMES
         for now, before in ((places, first_places), (errors, first_errors)):
             is_dirt &= by_patch(now).sum(dim=0) > LASTING_SHARE * by_patch(before).sum(dim=0)
         return cls._of(frames, _widened(_with_neighbours(tile, frames, either & is_dirt[patches])))
