@@ -35,6 +35,7 @@ def train(
     *,
     images: "Images | None" = None,
     pairs: Sequence[Capture[Any] | PathLike] | Capture[Any] | PathLike = (),
+    captures: Sequence[Capture[Any] | PathLike] | Capture[Any] | PathLike = (),
     out: PathLike | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -60,6 +61,8 @@ def train(
         Train on simulated data of these.
     pairs : Capture or path-like or a list of those, optional
         Or train on measured captures that have a truth.
+    captures : Capture or path-like or a list of those, optional
+        Or adapt a model to raw captures, with no truth. Each brings its own setup.
     out : path-like, optional
         Where to save the model. A checkpoint is kept beside it.
     minutes : float, optional
@@ -97,12 +100,22 @@ def train(
     """
     check_amounts(minutes=minutes, steps=steps, width=width, count=count, photons=photons)
     check_seed(seed)
-    listed = [pairs] if isinstance(pairs, Capture | str | os.PathLike) else pairs
-    if (images is None) == (not listed):
-        raise InputError("training needs either images or pairs. Give one of the two.")
+    listed = [
+        [each] if isinstance(each, Capture | str | os.PathLike) else each
+        for each in (pairs, captures)
+    ]
+    if (images is not None) + sum(map(bool, listed)) != 1:
+        raise InputError("training needs either images, pairs or captures. Give one of the three.")
     setup, source, own_files = as_setup(setup)
-    captures = [as_capture(pair) for pair in listed]
-    files = [*own_files, *(file for capture in captures for file in capture.files)]
+    paired, raw = ([as_capture(each) for each in given] for given in listed)
+    for capture in raw:
+        if capture.setup.kind != setup.kind or not capture.has_data:
+            raise InputError(
+                f"this is not a {setup.kind} capture with data. Give those that your instrument "
+                "recorded.",
+                capture.source,
+            )
+    files = [*own_files, *(file for capture in paired + raw for file in capture.files)]
     files += image_files(images) if isinstance(images, str | os.PathLike) else []
     files += map(model_file, shipped_models())
     files += [model_file(start)] if isinstance(start, str | os.PathLike) and start != "none" else []
@@ -111,7 +124,8 @@ def train(
     request = TrainRequest(
         name="trained" if out is None else Path(out).stem,
         images=images,
-        pairs=captures,
+        pairs=paired,
+        captures=raw,
         budget=Budget(minutes or (None if steps else USUAL_MINUTES), steps),
         architecture=architecture,
         width=width,

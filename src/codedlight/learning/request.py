@@ -38,6 +38,8 @@ class TrainRequest:
     name: str
     images: "Images | None"
     pairs: Sequence[Capture[Any]]
+    captures: Sequence[Capture[Any]]
+    """Raw ones, whose truth is not known."""
     budget: Budget
     architecture: str | None
     width: int | None

@@ -24,7 +24,9 @@ from codedlight.singlepixel.design import (
     with_patterns,
 )
 from codedlight.singlepixel.diagnostics.evaluation import registered_truth
+from codedlight.singlepixel.learned import adaptation
 from codedlight.singlepixel.learned.calibration import calibrate
+from codedlight.singlepixel.learned.captures import split_captures
 from codedlight.singlepixel.learned.datasets import TrainingData, recorded_data, simulated_data
 from codedlight.singlepixel.learned.models import (
     GENERAL_MODEL,
@@ -54,6 +56,8 @@ FEATURE_BYTES = {"unrolled": 150, "dccm": 1600, "u-net": 400}
 
 def train(setup: SinglePixelSetup, request: TrainRequest) -> Model:
     """The model that ``request`` asks for."""
+    if request.captures:
+        return _from_captures(request, request.starting_point(setup.kind, WIDTHS, GENERAL_MODEL))
     if setup.cycle > 1 and request.images is None:
         raise InputError(
             "a model learns an instrument's gains from pairs that all have the same patterns. "
@@ -63,6 +67,13 @@ def train(setup: SinglePixelSetup, request: TrainRequest) -> Model:
         setup, request = setup.first(request.count).whole_cycle, replace(request, count=None)
     check_design(setup, stated_zoom(setup, None))
     start = request.starting_point(setup.kind, WIDTHS, GENERAL_MODEL)
+    _check_memory(setup, request, start)
+    if request.images is None:
+        return _from_pairs(setup, request, start)
+    return _from_images(setup, request, start, request.images)
+
+
+def _check_memory(setup: SinglePixelSetup, request: TrainRequest, start: StartingPoint) -> None:
     height, width = setup.image.shape
     needed = FEATURE_BYTES[start.architecture] * start.width * height * width
     if start.architecture != "unrolled" and setup.has_patterns:  # The model holds its patterns.
@@ -72,9 +83,6 @@ def train(setup: SinglePixelSetup, request: TrainRequest) -> Model:
         f"training '{start.architecture}' at width {start.width} on images of {height} × {width}",
         "Lower [image] shape, --count or --width.",
     )
-    if request.images is None:
-        return _from_pairs(setup, request, start)
-    return _from_images(setup, request, start, request.images)
 
 
 def _from_images(
@@ -112,10 +120,39 @@ def _from_pairs(setup: SinglePixelSetup, request: TrainRequest, start: StartingP
     model = _initial_model(setup, start, prior, photons, measured=True).to(request.device)
     with blaming(request.pairs[0].source):
         data = recorded_data(model, setup, measured, truth, fields)
-    record = _fit(model, data, request, zlib.crc32(measured.values.contiguous().numpy().tobytes()))
+    record = _fit(model, data, request, _checksum(measured))
     limits = "For this instrument, as it was aligned then, and for specimens like those."
     card = request.card(f"{len(truth)} measured pairs.", limits, start.model, record)
     return model.to_model(card)
+
+
+def _from_captures(request: TrainRequest, start: StartingPoint) -> Model:
+    if start.model is None or start.architecture != "unrolled":
+        raise InputError(
+            "raw captures can only adapt a trained model of the default architecture. Leave out "
+            "--architecture, --width and --start none."
+        )
+    for capture in request.captures:
+        _check_memory(capture.setup, request, start)
+    training, held_out = split_captures(
+        request.captures, start.model, request.count, request.progress
+    )
+    model = SinglePixelModel.from_model(start.model).to(request.device)
+    task = adaptation.AdaptationTask(model, training, held_out)
+    readings = [_checksum(part.measured) for part in training]
+    record = request.fit(task, adaptation.RATES, start.model.card, readings)
+    calibrate(model, task.as_if_true(), record["steps"], progress=request.progress, has_truth=False)
+    frames = sum(map(len, (*training, *held_out)))
+    limits = (
+        "For specimens like those. Its validation is of left-out readings, and its intervals are "
+        "those of the model that it started from."
+    )
+    card = request.card(f"{frames} raw frames, with no truth.", limits, start.model, record)
+    return model.to_model(card)
+
+
+def _checksum(measured: Measurements) -> int:
+    return zlib.crc32(measured.values.contiguous().numpy().tobytes())
 
 
 def _fit(

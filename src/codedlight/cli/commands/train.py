@@ -19,13 +19,17 @@ def _print_score(history: "History") -> None:
 def command(
     setup: SetupArgument,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="File to write.")],
-    more_pairs: Annotated[list[Path] | None, typer.Argument(metavar="CAPTURE", hidden=True)] = None,
+    more: Annotated[list[Path] | None, typer.Argument(metavar="CAPTURE", hidden=True)] = None,
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Train on simulated readings of these.")
     ] = None,
     pairs: Annotated[
         list[Path] | None,
         typer.Option(metavar="CAPTURE...", help="Train on measured captures that have truth."),
+    ] = None,
+    captures: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="CAPTURE...", help="Adapt a model to raw captures, with no truth."),
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="How long to train. Default: 10.")] = None,
     steps: Annotated[
@@ -65,14 +69,15 @@ def command(
     from codedlight.core.errors import InputError
     from codedlight.learning import distributed
 
-    if more_pairs and not pairs:
-        raise InputError("this follows no option. Put --pairs before captures.", more_pairs[0])
+    if more and not (pairs or captures):
+        raise InputError("this follows no option. Put --pairs or --captures before it.", more[0])
     try:
         with progress_bars() as progress:
             model = train(
                 setup,
                 images=images,
-                pairs=[*(pairs or ()), *(more_pairs or ())],
+                pairs=[*pairs, *(more or ())] if pairs else (),
+                captures=[*captures, *(more or ())] if captures else (),
                 out=out,
                 minutes=minutes,
                 steps=steps,

@@ -99,6 +99,17 @@ def geometric_counts(first: int, last: int) -> list[int]:
     return sorted({round(count) for count in np.geomspace(first, last, steps)} | {last})
 
 
+def bare_setup(sampling: Sampling) -> SinglePixelSetup:
+    """An instrument with these patterns and optics, whose readings need no correction."""
+    forward, table = sampling.forward, sampling.readings
+    return SinglePixelSetup(
+        image={"shape": forward.image_shape},
+        patterns={"array": forward.patterns().cpu().numpy()},
+        readings={"mode": table.mode, "unit": table.unit},
+        optics=forward.optics,
+    )
+
+
 class PatternSampler:
     """Ways to pick among the patterns of ``setup``. Each prefix passes once through ``prepare``."""
 
@@ -115,6 +126,18 @@ class PatternSampler:
     def prefixes(self, counts: Sequence[int]) -> Sampler:
         """The first patterns, as many as one of ``counts``."""
         return lambda rng: self._prefix(int(rng.choice(counts)))
+
+    @property
+    def whole(self) -> Sampling:
+        return self._prefix(self.count)
+
+    def turned(self, chosen: Array, symmetry: int) -> Sampling:
+        """The ``chosen`` patterns, in one of 8 flips and transpositions that keep their shape."""
+        indices = to_device(chosen, self._device)
+        patterns = self._patterns[indices].flip([axis for axis in (1, 2) if symmetry & axis])
+        if symmetry & 4 and patterns.shape[1] == patterns.shape[2]:
+            patterns = patterns.mT.contiguous()
+        return self._sampling(indices, patterns)
 
     def subsets(self, rng: Generator) -> Sampling:
         """The paper's augmentation: any number of patterns, chosen at random."""

@@ -24,7 +24,7 @@ from codedlight.core.settings import Quality
 from codedlight.learning.devices import to_device
 from codedlight.learning.loop import Budget, fit
 from codedlight.learning.optimiser import LearningRates
-from codedlight.singlepixel.learned.batches import BatchSource, choose_source
+from codedlight.singlepixel.learned.batches import BatchSource, bare_setup, choose_source
 from codedlight.singlepixel.learned.datasets import TrainingData
 from codedlight.singlepixel.learned.decoder import Decoded, Decoder, Sampling
 from codedlight.singlepixel.learned.models import SinglePixelModel
@@ -41,7 +41,6 @@ from codedlight.singlepixel.learned.uncertainty import (
 )
 from codedlight.singlepixel.learned.weighing import weigher_for
 from codedlight.singlepixel.physics.detector import Measurements
-from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.solvers.solver import ClassicalSolver
 
 COVERAGE = 0.9
@@ -65,8 +64,12 @@ def calibrate(
     steps: int,
     unfamiliar_tiles: Tiles = textures,
     progress: Progress = silent,
+    has_truth: bool = True,
 ) -> None:
-    """Fit ``model.trust``, with an effort in proportion to the ``steps`` of training."""
+    """Fit ``model.trust``, with an effort in proportion to the ``steps`` of training.
+
+    Unless ``data`` ``has_truth``, it cannot tell the errors, and the model keeps its intervals.
+    """
     most = MOST_ROUNDS if model.architecture == "unrolled" else MOST_ROUNDS // 5
     rng, rounds = np.random.default_rng(0), min(most, 2 + steps // STEPS_PER_ROUND)
     decoder = cache(lambda sampling: Decoder(model.network, model.prior, sampling))
@@ -78,13 +81,14 @@ def calibrate(
         return decoder(batch.sampling)(batch.measured, batch.quality)
 
     def put_to_test(batch: _Batch, decoded: Decoded) -> None:
-        if batch.quality == "best" and (weigh := weigher(batch.sampling)):
+        if has_truth and batch.quality == "best" and (weigh := weigher(batch.sampling)):
             weighed = weigh(batch.measured, decoded)
             tested_pixels.add(rng, tested_features(weighed), weighed.decoded.images, batch.truth)
 
     familiar, unfamiliar, no_benefit, held_out = [], [], [], []
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
+        earlier = model.trust
         heads = model.trust = Uncertainty(tested=True).to(model.fingerprints.device)
         for done in range(rounds):
             batch = _Batch.draw(rng, data.training)
@@ -108,11 +112,14 @@ def calibrate(
             put_to_test(batch, decoded)
             progress("Calibrating intervals", done + 1, rounds)
         features, steps = torch.cat(held_out), 40 + 6 * rounds
-        plain_pixels.fit(heads.spread, steps)
-        if heads.tested_spread and tested_pixels.errors:
-            tested_pixels.fit(heads.tested_spread, steps)
+        if not has_truth:
+            heads.spread, heads.tested_spread = earlier.spread, earlier.tested_spread
         else:
-            heads.tested_spread = None
+            plain_pixels.fit(heads.spread, steps)
+            if heads.tested_spread and tested_pixels.errors:
+                tested_pixels.fit(heads.tested_spread, steps)
+            else:
+                heads.tested_spread = None
         model.config["tested"] = heads.tested_spread is not None
         _fit_classifier(
             heads.judge, torch.cat(familiar), torch.cat(unfamiliar), torch.cat(no_benefit), steps
@@ -151,14 +158,7 @@ class _Batch:
 
 
 def _classical_solver(sampling: Sampling) -> ClassicalSolver:
-    forward = sampling.forward
-    setup = SinglePixelSetup(
-        image={"shape": forward.image_shape},
-        patterns={"array": forward.patterns().cpu().numpy()},
-        readings=sampling.readings,
-        optics=forward.optics,
-    )
-    return ClassicalSolver(setup, forward.device)
+    return ClassicalSolver(bare_setup(sampling), sampling.forward.device)
 
 
 @dataclass(frozen=True)

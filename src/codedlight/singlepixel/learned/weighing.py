@@ -36,6 +36,17 @@ SHORTFALL = 1.4
 multiplied by this. All three values were chosen on training images."""
 
 
+def spare_patterns(signals: Tensor) -> Tensor:
+    """The numbers of those that may be left out, from the one that expects the most signal."""
+    return signals.argsort(descending=True, stable=True)[int(ALWAYS_KEPT * len(signals)) :]
+
+
+def noise_scales(measured: Measurements, variances: Tensor) -> Tensor:
+    """Factors that put each reading's error in units of its noise. Clipped readings get 0."""
+    noise = variances.sqrt().maximum(1e-4 * measured.values.abs().mean(1, keepdim=True))
+    return torch.where((measured.clipped == 0) & (noise > 0), 1 / noise, 0)
+
+
 class _Fold(NamedTuple):
     kept: Tensor
     left_out: Tensor
@@ -53,7 +64,7 @@ class Weigher:
         self, plain: ClassicalSolver, signals: Tensor, decoder_for: Callable[[Sampling], Decoder]
     ) -> None:
         setup, device = plain.setup, signals.device
-        finer = signals.argsort(descending=True, stable=True)[int(ALWAYS_KEPT * len(signals)) :]
+        finer = spare_patterns(signals)
         self._plain, self._folds = plain, []
         plain.prepare("auto")
         for number in range(FOLDS):
@@ -84,9 +95,7 @@ class Weigher:
     def _tried(self, measured: Measurements) -> list[tuple[Tensor, Tensor]]:
         """For each fold, y − p and m − p (batch, left out), in units of the noise."""
         forward, tried = self._plain.model, []
-        noise = self._plain.variances(measured).sqrt()
-        noise = noise.maximum(1e-4 * measured.values.abs().mean(1, keepdim=True))
-        scales = torch.where((measured.clipped == 0) & (noise > 0), 1 / noise, 0)
+        scales = noise_scales(measured, self._plain.variances(measured))
         for kept, left_out, decoder, solver in self._folds:
             seen = measured[:, kept]
             learned = forward.measure(decoder.network_images(seen, ("best",))[0].clamp_(min=0))
