@@ -1,13 +1,14 @@
 """What the FPM recipes share."""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 
 from codedlight.fpm.learned import restorer_training, specimens
-from codedlight.fpm.learned.datasets import simulated_dataset
+from codedlight.fpm.learned.datasets import designed_dataset, simulated_dataset
 from codedlight.fpm.learned.examples import read_maps
 from codedlight.fpm.learned.models import from_model, to_model
 from codedlight.fpm.learned.restorer import Restorer
@@ -25,12 +26,10 @@ APERTURE = 0.1
 """Only ratios to the aperture matter to a tile, so one value stands for all."""
 DISTANCE_MM = 90.0
 COUNTS = (4, 5, 5, 6, 8, 10, 10, 10, 10, 10, 10, 14)
-RANDOM_SHARE = 0.08
-"""This share of the instruments groups its LEDs at random, as other software does."""
-CREDIT = (
-    "Aksac et al. 2019, BreCaHAD (CC BY 4.0); Naruenatthanaset et al., Chula-RBC-12 (MIT); "
-    "T. Vicar, J. Chmelik, R. Kolar, quantitative phase of cells (BSD-3)"
-)
+RANDOM_SHARE, CYCLE_SHARE, SCAN_SHARE = 0.08, 0.12, 0.03
+"""So many instruments group their LEDs at random, as other software does, show one set of a cycle,
+or light one LED at a time."""
+SOURCES = ("brecahad", "chula", "vicar")
 LIMITS = (
     "Trained on simulated frames of thin specimens, for 4 to 14 frames and synthetic apertures of "
     "3 to 5 times the objective's."
@@ -52,7 +51,9 @@ def any_instrument(rng: Generator) -> FpmSetup:
     setup = paper_instrument(rng.uniform(4.0, 7.4))
     setup = setup.replace(leds=leds.replace(rotation_deg=rng.normal(0, 2)))
     count = int(rng.choice(COUNTS))
-    patterns = ring_patterns(setup, count)
+    if rng.random() < SCAN_SHARE:
+        return setup
+    patterns = ring_patterns(setup, count, rng.random() if rng.random() < CYCLE_SHARE else None)
     if rng.random() < RANDOM_SHARE:
         patterns = 1.0 * (rng.permutation(leds.count) % count == np.arange(count)[:, None])
     return setup.replace(patterns=Patterns(array=patterns))
@@ -79,10 +80,13 @@ def restorer_datasets(
     rng = np.random.default_rng(0)
     instruments = [any_instrument(rng) for _ in range(INSTRUMENTS)]
     out_of_distribution = specimens.mixture((0.6, others), (0.4, specimens.texture))
-    samplers = specimens.with_gaps(training), out_of_distribution, held_out
+    training = specimens.with_gaps(specimens.with_dense_bodies(training))
+    samplers = training, out_of_distribution, held_out
     large = simulated_dataset(instruments, held_out, for_intervals=True)
     return restorer_training.RestorerDatasets(
-        *(simulated_dataset(instruments, sampler) for sampler in samplers), large
+        *(simulated_dataset(instruments, sampler) for sampler in samplers),
+        large,
+        partial(designed_dataset, instruments, COUNTS, training),
     )
 
 
@@ -100,5 +104,5 @@ def restorer(
     record = recipe.train(task, restorer_training.RATES, given, card.name)
     record |= recipe.origin(start) if start else {}
     restorer_training.calibrate_intervals(network, datasets.calibration, 40)
-    card = card.model_copy(update={"training": record, "credit": CREDIT})
+    card = card.model_copy(update={"training": record, "credit": recipe.credit(*SOURCES)})
     recipe.store(to_model(network, card), given.out)

@@ -32,9 +32,8 @@ from codedlight.singlepixel.learned.task import ReconstructionTask
 from codedlight.singlepixel.learned.tiles import Tiles, textures
 from codedlight.singlepixel.physics.forward import ForwardModel
 from training import beads, recipe, sources
-from training.recipe import PHOTONS, mixture
+from training.recipe import PHOTONS, STAGES, mixture
 
-STAGES = Path(__file__).parent / "stages"
 SIZES = {"widths": [32, 64], "stages": 6, "later_widths": [64, 96]}
 FIRST_RATES = LearningRates(1e-3, 5e-3, decay=0.02)
 LATER_RATES = LearningRates(5e-4, 2.5e-3, decay=0.02)
@@ -123,9 +122,7 @@ def training_data(images: Path, own: LearnedPatterns, device: torch.device) -> T
 
 
 def main() -> None:
-    line = recipe.parser(__doc__, 120, STAGES)
-    line.add_argument("--anew", action="store_true", help="the first stage, from random weights")
-    given = line.parse_args()
+    given = recipe.stage_options(__doc__)
     if given.anew:
         prior = recipe.TileSplit(*[tiles(given.images)] * 2).prior(recipe.SHAPE)
         patterns = design_patterns(prior, (32, 32), 4, recipe.DESIGN_COUNT, PHOTONS)
@@ -145,7 +142,7 @@ def main() -> None:
         name="cells",
         data="Micrographs of nuclei, actin, mitochondria, plant cell walls, whole cells and "
         "stained sections, and drawn spheres and textures.",
-        credit=recipe.credit(*recipe.CREDITS),
+        credit=recipe.credit(*recipe.SINGLE_PIXEL_SOURCES),
         limits="A stage of training. Its intervals and its alarm are not calibrated.",
         training=record | start,
     )

@@ -59,7 +59,7 @@ def three_stages(
     card = Card(
         name=name,
         data="The specimens of the shipped model of that kind, with the paper's augmentation.",
-        credit=fpm_recipe.CREDIT,
+        credit=recipe.credit(*fpm_recipe.SOURCES),
         limits=f"A baseline for the paper's microscope with {pixel_um} µm pixels.",
         training={"minutes": given.minutes} | records,
     )

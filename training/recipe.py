@@ -26,6 +26,7 @@ from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
 
 BASELINES = Path(__file__).parent / "baselines"
+STAGES = Path(__file__).parent / "stages"
 SHAPE = (128, 128)
 PHOTONS = 3000.0
 DESIGN_COUNT = 384
@@ -37,8 +38,10 @@ CREDITS = {
     "bpae": "R. Haase et al., BioImageAnalysisNotebooks (CC BY 4.0)",
     "plant": "D. Legland, INRAE, and Moukhtar et al. 2019 (CC BY 4.0)",
     "vicar": "T. Vicar, J. Chmelik and R. Kolar (BSD-3)",
+    "chula": "Naruenatthanaset et al., Chula-RBC-12 (MIT)",
     "brecahad": "Aksac et al. 2019, BreCaHAD (CC BY 4.0)",
 }
+SINGLE_PIXEL_SOURCES = tuple(source for source in CREDITS if source != "chula")
 NUCLEI_SOURCES = ("bbbc039", "dsb2018", "cpjump1")
 COMMON_LIMITS = (
     "Trained on simulated readings, with shot noise only. Detail that the patterns did not "
@@ -67,6 +70,13 @@ def options(description: str | None, minutes: float) -> argparse.Namespace:
         action="store_true",
         help="make the model afresh, with any patterns of its own, and not from the shipped one",
     )
+    return line.parse_args()
+
+
+def stage_options(description: str | None) -> argparse.Namespace:
+    """The command line of one stage of a general model."""
+    line = parser(description, 120, STAGES)
+    line.add_argument("--anew", action="store_true", help="the first stage, from random weights")
     return line.parse_args()
 
 
@@ -245,7 +255,7 @@ def specialise(
     card = Card(
         name=name,
         data=f"{description} It began as '{parent}'.",
-        credit=credit(*CREDITS),
+        credit=credit(*SINGLE_PIXEL_SOURCES),
         limits=f"{limits} {COMMON_LIMITS}",
         training=train_and_calibrate(model, data, unfamiliar, given, name) | start,
     )

@@ -46,7 +46,7 @@ WITH_HELD_OUT_FIELDS = ("u2os nuclei", "u2os actin", "mitochondria")
 
 
 @cache
-def _fields(images: Path, name: str) -> list[Array]:
+def fields(images: Path, name: str) -> list[Array]:
     """Stacks give every fourth plane."""
     source = SOURCES[name]
     read = (read_image(path) for path in sorted(images.glob(source.pattern)))
@@ -57,13 +57,11 @@ def _fields(images: Path, name: str) -> list[Array]:
 
 def training(images: Path, name: str, magnification: tuple[float, float]) -> RandomCrops:
     assert name not in LEFT_OUT
-    fields = _fields(images, name)
-    return RandomCrops(
-        split_fields(fields)[0] if name in WITH_HELD_OUT_FIELDS else fields, magnification
-    )
+    own = fields(images, name)
+    return RandomCrops(split_fields(own)[0] if name in WITH_HELD_OUT_FIELDS else own, magnification)
 
 
 def validation(images: Path, name: str) -> RandomCrops:
     assert name in LEFT_OUT + WITH_HELD_OUT_FIELDS
-    fields = _fields(images, name)
-    return RandomCrops(fields if name in LEFT_OUT else split_fields(fields)[1], None)
+    own = fields(images, name)
+    return RandomCrops(own if name in LEFT_OUT else split_fields(own)[1], None)

@@ -125,7 +125,7 @@ def test_pairs_whose_truth_is_in_another_order_are_refused():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"images": None}, "either images or pairs"),
+        ({"images": None}, "either images, pairs or captures"),
         ({"minutes": -1}, "above zero"),
         ({"architecture": "unet"}, "u-net"),
         ({"width": 10**5}, "over the limit"),

@@ -86,3 +86,14 @@ def test_a_prior_does_not_trade_fine_detail_for_brighter_leds(bench):
     points = replace(RIG, optics=replace(LENS, fill=0))
     estimate = fitted(bench.setup(), recorded(slide, None, points)).estimate
     assert abs(estimate.frame_gains[np.hypot(*estimate.na.T) > 0.15].mean()) < 0.05
+
+
+@torch.inference_mode()
+def test_a_misfit_at_the_rim_is_not_taken_for_dirt(bench):
+    fit = fitted(bench.setup(), recorded(faint(4), None))
+    found = []
+    for top in (0, SIDE_PX // 2):
+        amplitudes = fit.tile.amplitudes.clone()
+        amplitudes[:, *fit.tile.grid.unpadded][:, top : top + 4, 20:26] += 0.2
+        found.append(Glow.lasting(replace(fit.tile, amplitudes=amplitudes), *[fit.estimate] * 2))
+    assert [glow is None for glow in found] == [True, False]

@@ -106,9 +106,8 @@ def test_a_model_serves_rings_of_leds_and_a_fine_camera_without_retraining():
     plain, learned = (
         score(solved(capture, model=model).image, capture.truth) for model in (None, "tissue")
     )
-    # On drawn cells the model gains in phase. Its amplitude is within a decibel, either way.
-    assert learned.phase_rmse_rad < plain.phase_rmse_rad / 2
-    assert learned.psnr_db > plain.psnr_db - 1
+    assert learned.phase_rmse_rad < 0.75 * plain.phase_rmse_rad
+    assert learned.psnr_db > plain.psnr_db + 0.5
 
 
 @pytest.mark.parametrize("model", [None, "tissue", "targets"])

@@ -98,11 +98,12 @@ def test_the_restorers_loss_weighs_the_errors_of_what_it_sees(sample, monkeypatc
     image = normalisation.image_of(sample.truth).sgn()
     carrier, contrast = torch.full_like(image, 2j), torch.tensor(0.3)
     inputs = restorer.Inputs(torch.stack([image.real, image.imag]), torch.zeros(1), image, contrast)
-    monkeypatch.setattr(restorer_training, "iterations", lambda *_: [(inputs, carrier)])
+    solved = restorer.Iteration(inputs, carrier, restorer.Prediction(image, None, None), None)
+    monkeypatch.setattr(restorer_training, "iterations", lambda *_: [solved])
     monkeypatch.setattr(restorer_training, "NOVEL_SHARE", 0)
 
     class Spoiling(nn.Module):
-        interval_scales = torch.ones(2)
+        interval_scales, rings = torch.ones(2), None
 
         def parameters(self):
             yield self.interval_scales
@@ -284,8 +285,10 @@ def test_validation_and_intervals_use_only_what_is_held_out(monkeypatch):
     recordings = [SimpleNamespace(frames=np.full((1, 1), n)) for n in range(3)]
     monkeypatch.setattr(training, "recordings_of", lambda *_: recordings)
     monkeypatch.setattr(training, "non_blank_windows", lambda some: [some[0].frames.item()])
-    for images in ("given", None):
-        request = SimpleNamespace(images=images, photons=1, pairs=(), device="cpu", progress=None)
+    for images, pairs in (("given", ()), (None, ["given"])):
+        request = SimpleNamespace(
+            images=images, photons=1, pairs=pairs, device="cpu", progress=None
+        )
         given_data = training._training_data(FIVE, request)
         held = {0, 1, 2} - given_data.specimens - (given_data.recorded or set())
         assert given_data.validation == given_data.calibration == held != set()

@@ -7,7 +7,7 @@ import numpy as np
 from codedlight.core.arrays import Array
 from codedlight.core.errors import InputError, blaming
 from codedlight.core.settings import DesignSettings, one_of
-from codedlight.fpm.physics.patterns import ring_patterns, weighted
+from codedlight.fpm.physics.patterns import USUAL_SHAPE, RingShape, ring_patterns, weighted
 from codedlight.fpm.setup import FpmSetup, Patterns
 from codedlight.fpm.workload import check_instrument, check_training_tiles
 
@@ -29,7 +29,8 @@ def design(setup: FpmSetup, settings: DesignSettings) -> FpmSetup:
         )
     check_instrument(setup)
     setup = without_frames(setup)
-    patterns = None if settings.model is None else _expected(setup, settings)
+    wanted = USUAL_SHAPE if settings.model is None else _expected(setup, settings)
+    patterns, shape = (None, wanted) if isinstance(wanted, RingShape) else (wanted, USUAL_SHAPE)
     if settings.cycle > 1 and (patterns is not None or method == "paper"):
         raise InputError(
             "the paper's design and its models have one set of patterns. Leave them or cycle out."
@@ -41,7 +42,9 @@ def design(setup: FpmSetup, settings: DesignSettings) -> FpmSetup:
         patterns = (
             _adaptive(setup, settings)
             if method == "paper"
-            else np.concatenate([ring_patterns(setup, settings.count, turn) for turn in turns])
+            else np.concatenate(
+                [ring_patterns(setup, settings.count, turn, shape) for turn in turns]
+            )
         )
         patterns = weighted(setup, patterns) if settings.weighted else patterns
     per_frame = settings.count if settings.cycle > 1 else None
@@ -60,8 +63,8 @@ def without_frames(setup: FpmSetup) -> FpmSetup:
     return setup.replace(patterns=None, frames=table, truth=None, origin=None)
 
 
-def _expected(setup: FpmSetup, settings: DesignSettings) -> Array | None:
-    """The patterns that the model is bound to, or None if it serves any."""
+def _expected(setup: FpmSetup, settings: DesignSettings) -> Array | RingShape:
+    """The patterns that the model is bound to or, if it serves any, the shape of its best."""
     from codedlight.fpm.learned.models import from_model, trained_patterns
     from codedlight.fpm.learned.three_stage import ThreeStages
     from codedlight.learning.model import load_model
@@ -70,7 +73,7 @@ def _expected(setup: FpmSetup, settings: DesignSettings) -> Array | None:
     model = load_model(settings.model)
     network = from_model(model)
     if not isinstance(network, ThreeStages):
-        return None
+        return network.ring_shape()
     patterns = trained_patterns(network, setup.channel(setup.channels // 2), model.card.name)
     if len(patterns) != settings.count or settings.weighted:
         raise InputError(

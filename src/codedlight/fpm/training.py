@@ -11,6 +11,7 @@ from codedlight.core.errors import InputError
 from codedlight.fpm.design import without_frames
 from codedlight.fpm.learned import restorer_training, specimens, three_stage_training
 from codedlight.fpm.learned.augmentation import augmented
+from codedlight.fpm.learned.captures import capture_samplers
 from codedlight.fpm.learned.datasets import (
     Dataset,
     ValidationSet,
@@ -82,7 +83,7 @@ def train(setup: FpmSetup, request: TrainRequest) -> Model:
     network = from_model(start) if start else Restorer([width, 4 * width // 3, 2 * width])
     assert isinstance(network, Restorer)
     others = dataset(specimens.mixture((1, specimens.chart), (1, specimens.texture)))
-    own = dataset(specimens.with_gaps(data.specimens), data.recorded)
+    own = dataset(specimens.with_gaps(specimens.with_dense_bodies(data.specimens)), data.recorded)
     datasets = restorer_training.RestorerDatasets(own, others, data.validation, data.calibration)
     task = restorer_training.RestorerTask(network.to(request.device), datasets, validation_count)
     rates = restorer_training.FINE_TUNING_RATES if start else restorer_training.RATES
@@ -94,7 +95,7 @@ def train(setup: FpmSetup, request: TrainRequest) -> Model:
 
 def _with_patterns(setup: FpmSetup, request: TrainRequest) -> FpmSetup:
     """The instrument with its own patterns, or those of the pairs, or else designed ones."""
-    candidates = [setup, *(pair.setup for pair in request.pairs)]
+    candidates = [setup, *(each.setup for each in (*request.pairs, *request.captures))]
     shown = [each for each in candidates if isinstance(each, FpmSetup) and each.patterns]
     if not shown:
         patterns = Patterns(array=ring_patterns(setup, request.count or USUAL_COUNT))
@@ -108,13 +109,19 @@ def _with_patterns(setup: FpmSetup, request: TrainRequest) -> FpmSetup:
 
 
 def _training_data(setup: FpmSetup, request: TrainRequest) -> _TrainingData:
-    if request.images is not None:
-        training, held_out, checksum = image_samplers(request.images)
+    if not request.pairs:
+        if request.images is not None:
+            samplers, source = image_samplers(request.images), "the user's images"
+        else:
+            samplers = capture_samplers(
+                setup, request.captures, str(request.device), request.progress
+            )
+            source = "smaller copies of the images of raw captures"
+        training, held_out, checksum = samplers
         validation = simulated_dataset([setup], held_out, request.photons)
         large = simulated_dataset([setup], held_out, request.photons, for_intervals=True)
-        return _TrainingData(
-            training, None, validation, large, "Simulated frames of the user's images.", checksum
-        )
+        description = f"Simulated frames of {source}."
+        return _TrainingData(training, None, validation, large, description, checksum)
     recordings = recordings_of(setup, request.pairs, str(request.device), request.progress)
     non_blank = [windows for each in recordings if (windows := non_blank_windows([each]))]
     if sum(map(len, non_blank)) < 2:

@@ -82,8 +82,9 @@ class TileDiagnostics:
     """Both are those of ``unseen_and_seen_rad``, where no LED is near the aperture's edge."""
     novelty: float | None = None
     """A model's. Above 1, the specimen looks unlike its training data."""
+    model_share: float | None = None
     spoiled: bool = False
-    """By a user's denoiser, as in ``LearnedFit``."""
+    """Both are those of ``LearnedFit``."""
     contradicts_patterns: bool = False
     has_dirt: bool = False
     """That of ``Estimate``."""
@@ -357,6 +358,8 @@ def summarise(
     unfamiliar = None if novelty is None else novelty > 1
     if unfamiliar:
         notes.append("The specimen looks unlike those that the model was trained on.")
+    if shares := [tile.model_share for tile in tiles if tile.model_share is not None]:
+        details["model_share"] = float(np.mean(shares))
     misfit = None if error is None and not doubts else _quantile(checked, lambda tile: tile.misfit)
     return Remarks(tuple(notes), details, tuple(doubts), misfit, unfamiliar)
 

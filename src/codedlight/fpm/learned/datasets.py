@@ -27,7 +27,8 @@ from codedlight.fpm.physics.cpu import fast_length
 from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import resized, spectrum_of, unbinned
 from codedlight.fpm.physics.grid import TileGrid
-from codedlight.fpm.setup import FpmSetup
+from codedlight.fpm.physics.patterns import RingShape, ring_patterns
+from codedlight.fpm.setup import FpmSetup, Patterns
 from codedlight.fpm.solvers.multiplexed import with_frame_levels
 from codedlight.fpm.solvers.screening import screened_tile
 from codedlight.fpm.solvers.tile import Tile, make_tile
@@ -44,6 +45,8 @@ PHOTONS = (300.0, 100_000.0)
 """The range of a pixel's count under one LED, from a dim camera to a full well."""
 CLEAN_SHARE = 0.5
 """This share of the samples has no fault but shot noise."""
+PIXEL_BLUR = 0.08
+"""A pixel's own area and its crosstalk blur a frame by up to so much, which the solver ignores."""
 FADE_SHARE = 0.06
 """The specimen fades to its mean over this share of the padded tile, so that it is periodic."""
 BLANK_CONTRAST, BLANK_SHARE = 0.01, 0.25
@@ -115,6 +118,14 @@ def _periodic(specimen: Array) -> Tensor:
     return torch.from_numpy((rim + (specimen - rim) * fade).astype(np.complex64))
 
 
+def _pixel_blurred(frames: Tensor, share: float) -> Tensor:
+    """Frames (frames, y, x) whose pixels each pass this share of their light to a neighbour."""
+    for axis in (1, 2):
+        ends = frames.narrow(axis, 0, 1), frames.narrow(axis, -1, 1)
+        frames = frames + share * frames.diff(2, axis, *ends)
+    return frames
+
+
 def simulated_sample(
     grid: TileGrid,
     sampler: Sampler,
@@ -140,6 +151,9 @@ def simulated_sample(
         speckle = avg_pool2d(speckle, 3, 1, 1) * 3 * 0.15 * rng.random() ** 2
         detail = amplitudes - avg_pool2d(amplitudes, 5, 1, 2, count_include_pad=False)
         frames = (amplitudes + speckle * avg_pool2d(detail**2, 5, 1, 2).sqrt()) ** 2
+        frames = _pixel_blurred(
+            frames, PIXEL_BLUR * rng.random() * min(grid.samples_per_pixel, 1 / grid.binning) ** 2
+        )
         lit = grid.modes.sum_by_frame(grid.modes.weights)[:, None, None]
         background = log_uniform(rng, 1e-6, 5e-4) * lit ** rng.integers(2)
     photons /= min(grid.samples_per_pixel, 1) ** 2
@@ -158,6 +172,19 @@ def simulated_dataset(
     samples = LARGE_TILE_SIDE if for_intervals else TILE_SIDE
     grids = [training_grid(setup, samples) for setup in instruments]
     return lambda rng: simulated_sample(pick(grids, rng), sampler, rng, photons, for_intervals)
+
+
+def designed_dataset(
+    instruments: Sequence[FpmSetup], counts: Sequence[int], sampler: Sampler, shape: RingShape
+) -> Dataset:
+    """As ``simulated_dataset``, under any of these ``counts`` of patterns of this ``shape``."""
+
+    def draw(rng: Generator) -> Sample:
+        setup = pick(instruments, rng)
+        patterns = Patterns(array=ring_patterns(setup, pick(counts, rng), shape=shape))
+        return simulated_sample(training_grid(setup.replace(patterns=patterns)), sampler, rng)
+
+    return draw
 
 
 class Recording(NamedTuple):

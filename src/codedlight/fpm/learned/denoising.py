@@ -22,12 +22,16 @@ from codedlight.fpm.learned.normalisation import carrier_of, image_of
 from codedlight.fpm.learned.solver import LearnedFit
 from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.solvers import ptychography, sequential
+from codedlight.fpm.solvers.instrument import Free
+from codedlight.fpm.solvers.refinement import Stage
 from codedlight.fpm.solvers.tile import Tile
 
 ROUNDS: dict[Quality, int] = {"fast": 2, "best": 4}
 STRENGTHS = (0.55, 0.15)
 """The first and the last σ, over the frames' noise. Chosen on training images and drawn cells."""
-SCAN_STAGE = replace(proposals.SCAN_STAGE, huber_sigmas=sequential.HUBER_SIGMAS)
+FEW_FRAMES_STAGE = Stage(8, Free.PUPIL | Free.FRAME_GAINS | Free.BACKGROUNDS)
+"""It is short, since the next proposal will move the image again."""
+SCAN_STAGE = Stage(12, huber_sigmas=sequential.HUBER_SIGMAS)
 """It weighs a real scan's outliers as the image with no model does."""
 SCAN_WEIGHT, FEW_FRAMES_WEIGHT = 2.0, 0.15
 """w. Few frames count for less than their noise would allow, as ``multiplexed`` expects them to
@@ -78,10 +82,13 @@ class DenoisingSolver:
         cleaner = self._denoised(specimen, unpadded, level)
         cleaner = cleaner * proposals.slow_turn(tile, specimen * cleaner.conj())
         change = (cleaner - specimen)[unpadded].abs().square().mean() + LEAST_ERROR**2
-        weight = SCAN_WEIGHT if proposals.is_full_scan(tile) else FEW_FRAMES_WEIGHT
+        is_scan = proposals.is_full_scan(tile)
+        weight, stage = (
+            (SCAN_WEIGHT, SCAN_STAGE) if is_scan else (FEW_FRAMES_WEIGHT, FEW_FRAMES_STAGE)
+        )
         variances = (change * carrier.abs() ** 2 / weight).expand(2, -1, -1)
         proposal, directions = cleaner * carrier, carrier.sgn()
-        return proposals.fitted_near(tile, estimate, proposal, variances, directions, SCAN_STAGE)
+        return proposals.fitted_near(tile, estimate, proposal, variances, directions, stage)
 
     def _denoised(self, specimen: Tensor, unpadded: tuple[slice, slice], level: float) -> Tensor:
         """z / c, from o / c with noise of this ``level``. Ranges are those in ``unpadded``."""

@@ -82,14 +82,18 @@ def read_maps(images: Images) -> list[Array]:
     return maps
 
 
+def split_maps(maps: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    """Fields to train on, and others to validate on. A lone one gives up a strip."""
+    if len(maps) > 1:
+        return split_fields(maps)
+    edge = maps[0].shape[1] * 3 // 4
+    return [maps[0][:, :edge]], [maps[0][:, edge:]]
+
+
 def image_samplers(images: Images) -> tuple[specimens.Sampler, specimens.Sampler, int]:
     """Specimens to train on, specimens from held-out fields, and a checksum of the images."""
     maps = read_maps(images)
-    if len(maps) == 1:
-        edge = maps[0].shape[1] * 3 // 4
-        training, held_out = [maps[0][:, :edge]], [maps[0][:, edge:]]
-    else:
-        training, held_out = split_fields(maps)
+    training, held_out = split_maps(maps)
     checksum = zlib.crc32(b"".join(each[:, ::8, ::8].astype(np.float16).tobytes() for each in maps))
     return sampler_of(training), sampler_of(held_out), checksum
 

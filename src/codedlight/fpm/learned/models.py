@@ -24,9 +24,8 @@ SAME_DIRECTION = 0.25
 
 def to_model(network: Network, card: Card) -> Model:
     """The network as it is stored."""
-    if isinstance(network, Restorer):
-        return Model("fpm", "restorer", {"widths": network.widths}, card, compact_weights(network))
-    return Model("fpm", "three-stage", network.config, card, compact_weights(network))
+    architecture = "restorer" if isinstance(network, Restorer) else "three-stage"
+    return Model("fpm", architecture, network.config, card, compact_weights(network))
 
 
 def from_model(model: Model) -> Network:

@@ -24,9 +24,8 @@ from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.forward import phasor
 from codedlight.fpm.physics.misfit import fast_fft2
 from codedlight.fpm.solvers import multiplexed
-from codedlight.fpm.solvers.instrument import Free
 from codedlight.fpm.solvers.refinement import Stage, refine
-from codedlight.fpm.solvers.regularisers import Proximal
+from codedlight.fpm.solvers.regularisers import ERROR_BAND, Proximal
 from codedlight.fpm.solvers.ripples import Ripples
 from codedlight.fpm.solvers.tile import Tile
 
@@ -36,9 +35,6 @@ RIM_SHARE = 0.14
 """The share of the proposal's spectrum, from its edge inwards, that is faded out."""
 MOST_FRAMES = 20
 """A single-LED scan of more frames is a full scan, whose frames have their noise fitted already."""
-SCAN_STAGE = Stage(12)
-FEW_FRAMES_STAGE = Stage(8, Free.PUPIL | Free.FRAME_GAINS | Free.BACKGROUNDS)
-"""It is short, since the next proposal will move the image again."""
 
 
 def is_full_scan(tile: Tile) -> bool:
@@ -73,13 +69,15 @@ def fitted_near(
     proposal: Tensor,
     variances: Tensor,
     directions: Tensor,
-    scan_stage: Stage = SCAN_STAGE,
+    stage: Stage,
+    band: float = ERROR_BAND,
 ) -> Estimate:
-    """o for the ``proposal`` z (y, x), with ``variances`` and ``directions`` as in ``Proximal``."""
+    """o for the ``proposal`` z (y, x). ``variances``, ``directions`` and ``band`` are those of
+    ``Proximal``."""
     spectrum = torch.fft.fftshift(fast_fft2(proposal, inverse=False))
     spectrum *= _roll_off(spectrum) / spectrum.numel()
-    proximal = partial(Proximal, variances=variances, directions=directions)
+    proximal = partial(Proximal, variances=variances, directions=directions, band=band)
     proposed = replace(estimate, spectrum=spectrum)
     if is_full_scan(tile):
-        return refine(tile, proposed, np.flatnonzero(tile.usable), scan_stage, [proximal])
-    return multiplexed.run_stage(tile, proposed, FEW_FRAMES_STAGE, [proximal])
+        return refine(tile, proposed, np.flatnonzero(tile.usable), stage, [proximal])
+    return multiplexed.run_stage(tile, proposed, stage, [proximal])

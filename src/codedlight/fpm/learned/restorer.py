@@ -10,6 +10,7 @@ frames, so it serves any LEDs and patterns. It and its predicted errors are our 
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import pi
 from typing import NamedTuple
 
@@ -18,11 +19,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
+from codedlight.core.arrays import Array
 from codedlight.core.settings import Quality
 from codedlight.fpm.learned import proposals
-from codedlight.fpm.learned.normalisation import carrier_of, image_of
+from codedlight.fpm.learned.normalisation import carrier_of, image_of, slow_phasor
 from codedlight.fpm.physics.estimate import Estimate
+from codedlight.fpm.physics.patterns import USUAL_SHAPE, RingShape
 from codedlight.fpm.solvers import multiplexed, ptychography
+from codedlight.fpm.solvers.instrument import Free
+from codedlight.fpm.solvers.refinement import Stage
+from codedlight.fpm.solvers.regularisers import ERROR_BAND
 from codedlight.fpm.solvers.tile import Tile
 from codedlight.learning.blocks import UNet, channels_last
 from codedlight.learning.devices import has_bfloat16, mixed_precision
@@ -35,17 +41,25 @@ OPAQUE = 0.3
 """Below this amplitude, a pixel has too little light for a phase of its own."""
 USUAL_ERROR = 0.15
 """The network's predicted error before training, as a share of the contrast."""
-LEAST_ERROR = 0.4
+LEAST_ERROR = 0.2
 """No pixel is held tighter than this share of the mean error, or the others would barely move."""
 PROXIMAL_WEIGHT = 0.15
 """w. The network's errors are alike in neighbouring pixels, so each counts for less than 1."""
-LAST_PROXIMAL_WEIGHT = 0.7
+LAST_PROXIMAL_WEIGHT = 1.0
 """No network removes the noise that the last iteration lets in, so its w is larger."""
+FEW_FRAMES_STAGE, SCAN_STAGE = Stage(14, Free.LOW_ORDER_PUPIL | Free.BACKGROUNDS), Stage(12)
+FEW_FRAMES_BAND = 1.2
+"""That of W. Few frames say less of the fine detail than a scan does."""
+GAIN_ITERATIONS = 1
+"""Only the first so many also fit the frames' gains, which few frames leave in doubt. Later ones
+would go on dimming the steepest frames, until the detail was as sharp as the network expects."""
 SLOW_ERROR = 1.5
 """The error of the slow phase, which the network never sees, over that of the rest."""
-ITERATIONS: dict[Quality, int] = {"fast": 2, "best": 4}
-"""Each runs the network and then the physics. Training sees all those of ``best``. A full scan is
-solved in full, and then has one."""
+FAST_ITERATIONS, MOST_ITERATIONS = 2, 32
+"""Each runs the network and then the physics. A full scan is solved in full, and then has one."""
+RING_STEP = 0.03
+"""A ring size's logarithm changes by this for each unit of its weight. Its gradient is so noisy
+that it must move far more slowly than the network."""
 
 
 class Inputs(NamedTuple):
@@ -76,15 +90,30 @@ def amplitude_directions(specimen: Tensor) -> Tensor:
 
 
 class Restorer(nn.Module):
-    """``interval_scales`` turn its errors into 90% half-widths of amplitude and phase."""
+    """``interval_scales`` turn its errors into 90% half-widths of amplitude and phase.
+
+    ``best`` runs it for so many ``iterations``, all of which training sees. With ``rings`` it has
+    learned the shape of its own patterns. The arguments are part of the file format.
+    """
 
     interval_scales: Tensor
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], iterations: int = 4, rings: bool = False) -> None:
         super().__init__()
-        self.widths = list(widths)
+        if iterations not in range(FAST_ITERATIONS, MOST_ITERATIONS + 1):
+            raise ValueError("no restorer has so many iterations")
+        self.config = {"widths": list(widths), "iterations": iterations, "rings": rings}
+        self.iterations = iterations
+        self.rings = nn.Parameter(torch.zeros(len(USUAL_SHAPE))) if rings else None
         self.body = channels_last(UNet(4 * IMAGES + SCALARS, 4 * 5, widths))
         self.register_buffer("interval_scales", torch.ones(2))
+
+    def ring_shape(self, changes: Array | float = 0.0) -> RingShape:
+        """That of its patterns, with these ``changes`` to the logarithms of the sizes."""
+        learned = 0 if self.rings is None else RING_STEP * self.rings.detach().cpu().numpy()
+        return RingShape(
+            *np.multiply(USUAL_SHAPE, np.exp(np.clip(learned + changes, -2, 2))).tolist()
+        )
 
     def forward(self, inputs: Inputs) -> Prediction:
         cells = pixel_unshuffle(inputs.images, 2)
@@ -150,27 +179,28 @@ def _network_inputs(
 
 
 def iterations(
-    network: Restorer, tile: Tile, quality: Quality, opened: Estimate | None = None
+    network: Restorer, tile: Tile, quality: Quality, plain: Estimate | None = None
 ) -> Iterator[Iteration]:
     """Each iteration on a tile ``with_frame_levels`` that has usable frames.
 
-    ``opened`` is the estimate of ``ptychography.put_to_test``, if it is at hand.
+    They start from the ``plain`` result, that of ``ptychography.finished``, if it is at hand.
     """
-    opened = opened or ptychography.put_to_test(tile)[0]
+    estimate = plain or ptychography.finished(tile, ptychography.put_to_test(tile)[0], quality)
     if proposals.is_full_scan(tile):
-        before = estimate = proposals.on_stage_grid(
-            tile, ptychography.finished(tile, opened, quality)
-        )
-        weights = [PROXIMAL_WEIGHT]
+        before = estimate = proposals.on_stage_grid(tile, estimate)
+        steps, band = [(PROXIMAL_WEIGHT, SCAN_STAGE)], ERROR_BAND
     else:
-        before = multiplexed.fit_bright_field(tile)
-        estimate = multiplexed.solve(
-            tile, [multiplexed.CLOSING[quality][0], *multiplexed.CLOSING["fast"][1:]], opened
-        )
-        weights = [PROXIMAL_WEIGHT] * (ITERATIONS[quality] - 1) + [LAST_PROXIMAL_WEIGHT]
-    previous, errors = image_of(before.spectrum, estimate.spectrum.shape), None
-    first = image_of(estimate.spectrum)
-    for weight in weights:
+        before, band = multiplexed.fit_bright_field(tile), FEW_FRAMES_BAND
+        count = network.iterations if quality == "best" else FAST_ITERATIONS
+        weights = [PROXIMAL_WEIGHT] * (count - 1) + [LAST_PROXIMAL_WEIGHT]
+        with_gains = replace(FEW_FRAMES_STAGE, free=FEW_FRAMES_STAGE.free | Free.FRAME_GAINS)
+        stages = [with_gains] * GAIN_ITERATIONS + [FEW_FRAMES_STAGE] * count
+        steps = list(zip(weights, stages, strict=False))
+    first, errors = image_of(estimate.spectrum), None
+    # The two fits' slow phases drift apart over a wide tile, which says nothing of the detail.
+    previous = image_of(before.spectrum, first.shape)
+    previous = previous * slow_phasor(first * previous.conj())
+    for weight, stage in steps:
         inputs, carrier = _network_inputs(tile, estimate, first, previous, errors)
         prediction = network.predict(inputs)
         previous, errors = prediction.specimen * carrier, torch.hypot(*prediction.errors)
@@ -178,15 +208,17 @@ def iterations(
         sizes = prediction.errors * carrier[0, 0].abs()
         variances = (sizes**2 + (LEAST_ERROR * sizes.mean()) ** 2) / weight
         directions = amplitude_directions(prediction.specimen) * carrier.sgn()
-        estimate = proposals.fitted_near(tile, estimate, previous, variances, directions)
+        estimate = proposals.fitted_near(
+            tile, estimate, previous, variances, directions, stage, band
+        )
         yield Iteration(inputs, carrier, prediction, estimate)
 
 
 def last_iteration(
-    network: Restorer, tile: Tile, quality: Quality, opened: Estimate | None = None
+    network: Restorer, tile: Tile, quality: Quality, plain: Estimate | None = None
 ) -> Iteration:
     """The one whose estimate is the result."""
-    return deque(iterations(network, tile, quality, opened), maxlen=1)[0]
+    return deque(iterations(network, tile, quality, plain), maxlen=1)[0]
 
 
 def half_widths(network: Restorer, iteration: Iteration) -> Tensor:

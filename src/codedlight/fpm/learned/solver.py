@@ -9,7 +9,7 @@ from torch import Tensor
 
 from codedlight.core.errors import InputError
 from codedlight.core.settings import Quality
-from codedlight.fpm.learned import restorer, three_stage
+from codedlight.fpm.learned import restorer, three_stage, weighing
 from codedlight.fpm.learned.models import from_model, trained_patterns
 from codedlight.fpm.physics.estimate import Estimate
 from codedlight.fpm.physics.leds import pattern_weights
@@ -28,6 +28,8 @@ class LearnedFit(NamedTuple):
     """Above 1, the specimen looks unlike the training data. None if the model cannot tell."""
     spoiled: bool = False
     """Whether a user's denoiser did what the frames speak against, or cannot bear out."""
+    model_share: float | None = None
+    """That of a restorer in ``estimate``. The rest is the result with no model."""
 
 
 TileRestorer: TypeAlias = Callable[[Tile, Estimate], LearnedFit]
@@ -59,11 +61,13 @@ class LearnedSolver:
         """``opened`` is the estimate of ``ptychography.put_to_test``."""
         if isinstance(self.network, three_stage.ThreeStages):
             return LearnedFit(three_stage.solve(self.network, tile), None, None)
-        last = restorer.last_iteration(self.network, tile, self.quality, opened)
+        plain = ptychography.finished(tile, opened, self.quality)
+        last = restorer.last_iteration(self.network, tile, self.quality, plain)
         half_widths = restorer.half_widths(self.network, last)
         novelty = restorer.novelty(tile, last)
-        if novelty > 1:  # The network has no claim to know better than the physics here.
-            return LearnedFit(
-                ptychography.finished(tile, opened, self.quality), half_widths, novelty
-            )
-        return LearnedFit(last.estimate, half_widths, novelty)
+        if self.quality == "best":
+            share = weighing.model_share(self.network, tile, opened)
+        else:  # Untested, it has no claim to know an unfamiliar specimen better than the physics.
+            share = weighing.MOST_SHARE * (novelty <= 1)
+        estimate = weighing.mixed(plain, last.estimate, share)
+        return LearnedFit(estimate, half_widths, novelty, model_share=share)

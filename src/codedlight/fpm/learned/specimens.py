@@ -23,6 +23,10 @@ Sampler: TypeAlias = Callable[[Generator, tuple[int, int]], Array]
 
 GAP_SHARE = 0.15
 """How often a specimen has bare glass, which a network must learn to leave blank."""
+BODY_SHARE, BODY_AREA_PX = 0.35, 3000
+"""How often a specimen has dense bodies, and the area in which it has at most about one."""
+BODY_RADII_PX, MOST_BODY_ABSORPTION, BODY_PHASES_RAD = (1.5, 12.0), 2.4, (-2.6, 3.2)
+"""The absorption is the exponent of the amplitude, at the body's densest."""
 WHITE_PERCENTILE = 97
 """This percentile of a picture is taken for bare glass."""
 DARKEST = 0.02
@@ -59,6 +63,35 @@ def with_gaps(sampler: Sampler) -> Sampler:
         hills = zoomed(rng.normal(size=(4, 4)), np.divide(shape, 4), order=3, mode="nearest")
         kept = ((hills + rng.uniform(-1.8, 0.8)) * min(shape) / 12).clip(0, 1)
         return np.asarray(1 + (specimen - 1) * kept, np.complex64)
+
+    return draw
+
+
+def with_dense_bodies(sampler: Sampler) -> Sampler:
+    """The same specimens, now and then with a few small, dense things: nuclei, granules or dirt.
+
+    A dye that absorbs also refracts, one way on the red side of its band and the other on the blue.
+    So such a body may have a large phase of either sign, whatever that of its surroundings.
+    """
+
+    def draw(rng: Generator, shape: tuple[int, int]) -> Array:
+        specimen = sampler(rng, shape)
+        if rng.random() > BODY_SHARE:
+            return specimen
+        y, x = np.indices(shape, np.float32)
+        radius, density = log_uniform(rng, *BODY_RADII_PX), np.zeros(shape, np.float32)
+        flatness, count = log_uniform(rng, 1, 8), rng.integers(1, 2 + y.size // BODY_AREA_PX)
+        for centre in rng.random((count, 2)) @ [shape[1], 1j * shape[0]]:
+            lobes = 1 if rng.random() < 0.7 else rng.integers(2, 5)
+            own, strength = radius * rng.uniform(0.7, 1.2) / lobes**0.4, rng.uniform(0.5, 1)
+            for offset in rng.normal(0, 0.7 * own * (lobes > 1), (lobes, 2)) @ [1, 1j]:
+                at = (x + 1j * y - centre - offset) * np.exp(7j * rng.random()) / own
+                inside = 1 - at.real**2 - (at.imag * rng.uniform(1, 1.4)) ** 2
+                density = np.maximum(density, strength * (flatness * inside).clip(0, 1) ** 0.5)
+        grain = gaussian_filter(rng.normal(size=shape), rng.uniform(0.7, 2))
+        density = gaussian_filter(density * (1 + 0.2 * rng.random() * grain / grain.std()), 0.6)
+        exponent = complex(-rng.uniform(0.1, MOST_BODY_ABSORPTION), rng.uniform(*BODY_PHASES_RAD))
+        return np.asarray(specimen * np.exp(exponent * density), np.complex64)
 
     return draw
 
@@ -145,12 +178,16 @@ class Measured:
 
     maps: Sequence[Array]
     shrink: tuple[float, float] = (0.8, 2.5)
+    is_faithful: bool = False
+    """Whether they keep their own contrast. Otherwise it varies."""
 
     def __call__(self, rng: Generator, shape: tuple[int, int]) -> Array:
         maps = pick(self.maps, rng)
         absorption, phase = _patch(maps, rng, shape, log_uniform(rng, *self.shrink))
-        absorption = absorption + max(0, rng.uniform(-0.15, 0.15)) * (phase - np.median(phase))
-        return np.asarray(np.exp(1j * phase * rng.uniform(0.4, 1.2) - absorption), np.complex64)
+        if not self.is_faithful:
+            absorption = absorption + max(0, rng.uniform(-0.15, 0.15)) * (phase - np.median(phase))
+            phase = phase * rng.uniform(0.4, 1.2)
+        return np.asarray(np.exp(1j * phase - absorption), np.complex64)
 
 
 def _motif(rng: Generator, width: float) -> tuple[charts.Shapes, complex]:

@@ -17,6 +17,7 @@ objective's aperture.
 
 from itertools import chain
 from math import ceil, pi
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,22 +42,35 @@ HALF_DISCS = 3
 """The fewest half discs that see phase in every direction."""
 BRIGHT_SHARE = 0.2
 """The share of a large count of frames that is bright-field."""
-SPACING = (0.3, 0.22)
-"""Lit LEDs lie apart by so many apertures, or by this share of their angle if that is more.
-Nearer ones add little and cost time."""
 FRAMES_A_RING = 4
 """So that a bow tie is about as wide as it is deep."""
 LEAST_CYCLE_FRAMES = 7
 """A cycle has the rings of at least so many dark-field frames. The first is then narrow enough for
 one set to show the slow phase, which light from steeper LEDs in the same frames would hide."""
-LARGEST_NA = (2.6, 0.9)
-"""In apertures: n dark-field frames cannot untangle LEDs beyond this offset and slope by √n."""
 SAME_RING = 0.05
 """LEDs whose angles differ by less than this many apertures are never split between rings."""
-RING_POWER = 2.0
-"""An LED's share of the frames falls as this power of its angle, as does its added detail."""
 SCATTERED = 0.1
 """The most light that a dense specimen sends into the pupil from an LED at its very edge."""
+
+
+class RingShape(NamedTuple):
+    """The free sizes of a design, for any LED layout. A model may have learned its own."""
+
+    bright_spacing: float = 0.3
+    dark_spacing: float = 0.3
+    """Lit LEDs lie apart by so many apertures. Nearer ones add little and cost time."""
+    widening: float = 0.22
+    """Or by this share of their angle, if that is more."""
+    reach: float = 2.6
+    reach_per_frame: float = 0.9
+    """In apertures: n dark-field frames cannot untangle LEDs beyond this offset and slope by √n."""
+    falloff: float = 2.0
+    """An LED's share of the frames falls as this power of its angle, as does its added detail."""
+    disc_share: float = 0.5
+    """Of the bright-field LEDs, in each half disc."""
+
+
+USUAL_SHAPE = RingShape()
 
 
 def directions(setup: FpmSetup) -> Array:
@@ -74,11 +88,11 @@ def check_count(setup: FpmSetup, count: int) -> None:
         )
 
 
-def _thinned(spots: Array, leds: Array, least: int) -> Array:
+def _thinned(spots: Array, leds: Array, least: int, spacing: float, widening: float) -> Array:
     """Of ``leds`` in order of angle, those that keep their spacing, or all if those are too few."""
     kept = list(leds[-1:])
     for led in leds[-2::-1]:  # From the outside in, because the outermost set the resolution.
-        if abs(spots[kept] - spots[led]).min() >= max(SPACING[0], SPACING[1] * abs(spots[led])):
+        if abs(spots[kept] - spots[led]).min() >= max(spacing, widening * abs(spots[led])):
             kept.append(led)
     return np.array(kept[::-1], int) if len(kept) >= least else leds
 
@@ -92,22 +106,29 @@ def _sectors(spots: Array, leds: Array, frames: int, period: float, turn: float)
     return np.array_split(leds[np.argsort(angles.round(6), kind="stable")], frames)
 
 
-def _bright_groups(spots: Array, leds: Array, frames: int, turn: float) -> list[Array]:
+def _bright_groups(
+    spots: Array, leds: Array, frames: int, turn: float, shape: RingShape
+) -> list[Array]:
     """Half discs of equally many LEDs or, for many frames, sectors."""
-    leds = _thinned(spots, leds, 2 * frames)
+    leds = _thinned(spots, leds, 2 * frames, shape.bright_spacing, shape.widening)
     if frames > HALF_DISCS + 1 or len(leds) < 2 * frames:
         return _sectors(spots, leds, frames, 2 * pi, turn) if frames else []
     angles = np.exp(-1j * (2 * pi * (np.arange(frames) + turn) / max(frames, HALF_DISCS) + 0.2))
-    return [leds[np.argsort(-(spots[leds] * back).real)[: len(leds) // 2]] for back in angles]
+    lit = max(1, int(shape.disc_share * len(leds)))
+    return [leds[np.argsort(-(spots[leds] * back).real)[:lit]] for back in angles]
 
 
-def _dark_rings(spots: Array, leds: Array, frames: int) -> list[tuple[Array, int]]:
+def _dark_rings(
+    spots: Array, leds: Array, frames: int, shape: RingShape
+) -> list[tuple[Array, int]]:
     """Rings of equal priority from the inside out, each with its number of frames."""
-    near = int((abs(spots[leds]) < LARGEST_NA[0] + LARGEST_NA[1] * frames**0.5).sum())
-    leds = _thinned(spots, leds[: max(near, frames)], 4 * frames)
+    near = int((abs(spots[leds]) < shape.reach + shape.reach_per_frame * frames**0.5).sum())
+    leds = _thinned(
+        spots, leds[: max(near, frames)], 4 * frames, shape.dark_spacing, shape.widening
+    )
     rings, left = [], frames
     for share in map(len, np.array_split(range(frames), ceil(frames / FRAMES_A_RING))):
-        priorities = np.cumsum(abs(spots[leds]).clip(min=1) ** -RING_POWER)
+        priorities = np.cumsum(abs(spots[leds]).clip(min=1) ** -shape.falloff)
         taken = np.searchsorted(priorities, priorities[-1] * share / left - 1e-9) + 1
         taken = (abs(spots[leds]) < abs(spots[leds[taken - 1]]) + SAME_RING).sum()
         taken = np.clip(taken, share, len(leds) - (left - share))
@@ -116,22 +137,26 @@ def _dark_rings(spots: Array, leds: Array, frames: int) -> list[tuple[Array, int
     return rings
 
 
-def _dark_groups(spots: Array, leds: Array, frames: int, turn: float | None) -> list[Array]:
+def _dark_groups(
+    spots: Array, leds: Array, frames: int, turn: float | None, shape: RingShape
+) -> list[Array]:
     """The rings, cut into bow ties. One set of a cycle lights every other one, if LEDs suffice."""
     if not frames:
         return []
     in_all = max(2 * frames, LEAST_CYCLE_FRAMES)
     if turn is not None and len(leds) >= in_all:
         shares = map(len, np.split(np.arange(frames), range(2, frames, 2)))
-        pairs = zip(_dark_rings(spots, leds, in_all), shares, strict=False)
+        pairs = zip(_dark_rings(spots, leds, in_all, shape), shares, strict=False)
         cuts = [_sectors(spots, ring, 2 * share, pi, 2 * turn)[::2] for (ring, _), share in pairs]
         if all(map(len, groups := list(chain(*cuts)))):
             return groups
-    rings = _dark_rings(spots, leds, frames)
+    rings = _dark_rings(spots, leds, frames, shape)
     return list(chain(*(_sectors(spots, ring, share, pi, turn or 0) for ring, share in rings)))
 
 
-def ring_patterns(setup: FpmSetup, count: int, turn: float | None = None) -> Array:
+def ring_patterns(
+    setup: FpmSetup, count: int, turn: float | None = None, shape: RingShape = USUAL_SHAPE
+) -> Array:
     """Patterns (frames, leds), bright-field first and then outwards. A cycle's have a ``turn``."""
     check_count(setup, count)
     spots = directions(setup)
@@ -144,8 +169,8 @@ def ring_patterns(setup: FpmSetup, count: int, turn: float | None = None) -> Arr
     frames = min(wanted, len(bright))
     if turn is None and count - frames <= FRAMES_A_RING:
         turn = 0
-    groups = _bright_groups(spots, bright, frames, turn or 0)
-    groups += _dark_groups(spots, dark, count - frames, turn)
+    groups = _bright_groups(spots, bright, frames, turn or 0, shape)
+    groups += _dark_groups(spots, dark, count - frames, turn, shape)
     patterns = np.zeros((count, len(spots)))
     for row, group in zip(patterns, groups, strict=True):
         row[group] = 1

@@ -57,7 +57,7 @@ UNIFORM_SHARE = 0.15
 MOST_CORRELATION = 0.8
 """Phase and absorption are never taken to correlate more than this."""
 ERROR_BAND = 2.2
-"""In apertures. Beyond this a network's errors fall away, as the specimen's detail does."""
+"""In apertures. Beyond this a proposal's errors fall away, as the specimen's detail does."""
 
 
 class Regulariser(Protocol):
@@ -284,11 +284,16 @@ class Proximal(_Gaussian):
     """
 
     def __init__(
-        self, start: Tensor, hessian: Hessian, variances: Tensor, directions: Tensor
+        self,
+        start: Tensor,
+        hessian: Hessian,
+        variances: Tensor,
+        directions: Tensor,
+        band: float = ERROR_BAND,
     ) -> None:
         self._start, (along, across) = start, 1 / variances
         frequency = radial_frequency(start.shape, hessian.radii_px, start.device)
-        whitening = (1 + (frequency / ERROR_BAND) ** 4).sqrt()
+        whitening = (1 + (frequency / band) ** 4).sqrt()
         super().__init__(whitening, (along + across) / 2, (along - across) / 2 * directions**2)
 
     def __call__(self, spectrum: Tensor) -> tuple[float, Tensor]:

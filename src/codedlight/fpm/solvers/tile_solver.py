@@ -189,11 +189,13 @@ class TileSolver:
         """A fit by physics alone, with what a model makes of it if there is one."""
         if not self.learned or fit.opening is None:
             return fit
-        estimate, half_widths, novelty, spoiled = self.learned[channel](fit.tile, fit.estimate)
+        estimate, half_widths, novelty, spoiled, share = self.learned[channel](
+            fit.tile, fit.estimate
+        )
         slow = compare_halves(fit.tile, estimate) if self.intervals else None
         if slow is not None and half_widths is not None:
             half_widths = slow.widened(half_widths)
-        found = replace(fit.diagnostics, novelty=novelty, spoiled=spoiled)
+        found = replace(fit.diagnostics, novelty=novelty, spoiled=spoiled, model_share=share)
         if self._redundant:
             found = replace(found, **goodness_of_fit(fit.tile, estimate)._asdict())
         return fit._replace(estimate=estimate, diagnostics=found, half_widths=half_widths)
@@ -241,11 +243,12 @@ class TileSolver:
         whole = opening.levelled_tile(self._grid(setup, window), corrected, self.one_set)
         opened = opening.reconsidered(opening.opened(whole, held_out), corrected, held_out)
         whole, estimate, prediction = opened
-        tile, half_widths, novelty, spoiled = whole.without(held_out), None, None, False
+        tile = whole.without(held_out)
+        half_widths, novelty, spoiled, share = None, None, False, None
         if not tile.usable.any():
             return Fit(whole, estimate, _diagnostics(whole, estimate, corrected), None)
         if self.learned:
-            estimate, half_widths, novelty, spoiled = self.learned[channel](tile, estimate)
+            estimate, half_widths, novelty, spoiled, share = self.learned[channel](tile, estimate)
         else:
             estimate = ptychography.finished(tile, estimate, self.quality)
         thorough = self.quality == "best" or self.intervals
@@ -254,6 +257,7 @@ class TileSolver:
             _diagnostics(whole, estimate, corrected),
             novelty=novelty,
             spoiled=spoiled,
+            model_share=share,
             contradicts_patterns=contradicts_patterns(whole),
         )
         if slow is not None:

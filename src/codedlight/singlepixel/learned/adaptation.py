@@ -121,14 +121,15 @@ class AdaptationTask:
             wanted = measured.values[:, left_out]
             scales = noise_scales(measured, measured.variances)[:, left_out]
             errors = torch.stack([wanted, *(wanted - unseen.measure(each) for each in images)])
-            return torch.square(errors * scales).mean(2) + 1e-3
+            powers: Tensor = (errors * scales).square().mean(2) + 1e-3
+        return powers
 
     def loss(self, rng: Generator) -> Tensor:
         sizes = np.array([len(part) for part in self._training])
         part = self._training[rng.choice(len(sizes), p=sizes / sizes.sum())]
         frames = torch.from_numpy(rng.permutation(len(part))[:CPU_BATCH])
-        _, fast, best = self._errors(part, frames, int(rng.integers(self._splits))).log().mean(1)
-        return best + FAST_WEIGHT * fast
+        errors = self._errors(part, frames, int(rng.integers(self._splits))).log().mean(1)
+        return errors[2] + FAST_WEIGHT * errors[1]
 
     def validate(self) -> float:
         errors = [

@@ -88,8 +88,7 @@ def calibrate(
     familiar, unfamiliar, no_benefit, held_out = [], [], [], []
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        earlier = model.trust
-        heads = model.trust = Uncertainty(tested=True).to(model.fingerprints.device)
+        heads = Uncertainty(tested=True).to(model.fingerprints.device)
         for done in range(rounds):
             batch = _Batch.draw(rng, data.training)
             familiar.append(frame_features(decode(batch)))
@@ -113,14 +112,14 @@ def calibrate(
             progress("Calibrating intervals", done + 1, rounds)
         features, steps = torch.cat(held_out), 40 + 6 * rounds
         if not has_truth:
-            heads.spread, heads.tested_spread = earlier.spread, earlier.tested_spread
+            heads.spread, heads.tested_spread = model.trust.spread, model.trust.tested_spread
         else:
             plain_pixels.fit(heads.spread, steps)
             if heads.tested_spread and tested_pixels.errors:
                 tested_pixels.fit(heads.tested_spread, steps)
             else:
                 heads.tested_spread = None
-        model.config["tested"] = heads.tested_spread is not None
+        model.trust, model.config["tested"] = heads, heads.tested_spread is not None
         _fit_classifier(
             heads.judge, torch.cat(familiar), torch.cat(unfamiliar), torch.cat(no_benefit), steps
         )
