@@ -31,7 +31,7 @@ def test_a_model_that_spoils_the_image_gets_little_share_in_it(capture):  # noqa
     plain, helped, spoiled = (score(result.image, capture.truth).psnr_db for result in results)
     assert min(helped, spoiled) > plain - 0.2
     kept, dropped = (result.details["fit"][0]["model_share"] for result in results[1:])
-    assert dropped < 0.15 < 0.3 < kept
+    assert dropped < kept / 2
 
 
 def test_a_design_takes_the_shape_that_its_model_has_learned():

@@ -61,9 +61,8 @@ def test_raw_captures_teach_a_model_a_new_specimen_from_the_command_line(cli, tm
     scores = [psnr_db(result.image, unseen.truth).mean() for result in (before, after)]
     assert scores[1] > scores[0] + 0.5
     assert after.verdict == "fits"
-    held = [
-        (abs(each.image - unseen.truth) <= each.interval.image).mean() for each in (before, after)
-    ]
+    lit = unseen.truth > 0.1 * unseen.truth.max()
+    held = [(abs(r.image - unseen.truth) <= r.interval.image)[lit].mean() for r in (before, after)]
     assert held[1] > held[0] - 0.05
 
 
