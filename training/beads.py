@@ -1,6 +1,7 @@
-"""Train the shipped ``beads`` model on drawn microspheres. Anew it starts from ``nuclei``.
+"""Fine-tune the shipped ``beads`` model from the general one, on drawn microspheres.
 
-Its first five patterns are a code for one sphere's position. The rest are designed as usual.
+Its first five patterns are a code for one sphere's position. The rest are designed as usual. They
+stay as they are, since the code of a capture must be the one that the model decodes.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from codedlight.core.arrays import Array
 from codedlight.core.devices import CPU
 from codedlight.learning.devices import full_precision, to_device
 from codedlight.learning.loop import Budget, fit
-from codedlight.learning.model import Card
+from codedlight.learning.model import SHIPPED, Card
 from codedlight.learning.optimiser import LearningRates
 from codedlight.singlepixel.learned.augmentation import with_haze
 from codedlight.singlepixel.learned.batches import (
@@ -27,15 +28,17 @@ from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.learned.patterns import design_patterns, refine
 from codedlight.singlepixel.learned.position_code import PositionDecoder
 from codedlight.singlepixel.learned.prior import Prior, unit_mean
-from codedlight.singlepixel.learned.tiles import Tiles
+from codedlight.singlepixel.learned.task import ReconstructionTask
+from codedlight.singlepixel.learned.tiles import Tiles, prior_of
 from codedlight.singlepixel.physics.forward import ForwardModel, bin_pixels
-from training import recipe
+from training import recipe, spi_recipe
+from training.spi_recipe import SHAPE
 
 PHOTONS = 800.0
 DIAMETER_PX = 36.0
 CODE_LENGTH = 5
 COUNT = 256
-PIXELS = recipe.SHAPE[0] * recipe.SHAPE[1]
+PIXELS = SHAPE[0] * SHAPE[1]
 PLACING_TRIES = 20
 POSITION_STEPS = 2500
 POSITION_RATES = LearningRates(5e-3, 5e-2)
@@ -81,7 +84,7 @@ def spheres(most: int, nominal_fraction: float) -> Tiles:
 def cells(tiles: Tiles, count: int) -> Tensor:
     """So many tiles on the patterns' grid, each with a sum of 1."""
     rng = np.random.default_rng(0)
-    parts = [bin_pixels(tiles(rng, 500, recipe.SHAPE), 4) for _ in range(count // 500)]
+    parts = [bin_pixels(tiles(rng, 500, SHAPE), 4) for _ in range(count // 500)]
     return torch.cat(parts) / PIXELS
 
 
@@ -125,7 +128,9 @@ class PositionTask:
 def training_data(model: SinglePixelModel) -> TrainingData:
     """Spheres are drawn afresh each time, so the training data serve for calibration too."""
     device = model.fingerprints.device
-    own = PatternSampler(recipe.instrument(model.patterns()), device, model.with_position_decoder)
+    own = PatternSampler(
+        spi_recipe.instrument(model.patterns()), device, model.with_position_decoder
+    )
     one, several = spheres(1, 0.85), spheres(10, 0.5)
     crowd = SimulatedExamples(with_haze(several), PHOTONS, nominal_fraction=0.5)
     training = [
@@ -152,36 +157,37 @@ def training_data(model: SinglePixelModel) -> TrainingData:
     return TrainingData(training, training, validation)
 
 
-def anew() -> SinglePixelModel:
-    """New patterns, a decoder for their position code, and the network of ``nuclei``."""
-    prior = Prior.fit(spheres(3, 0.7)(np.random.default_rng(0), 512, recipe.SHAPE))
+def with_new_design() -> SinglePixelModel:
+    """New patterns, and a decoder for their position code."""
+    prior = prior_of(spheres(3, 0.7), SHAPE)
     patterns = design_patterns(prior, (32, 32), 4, COUNT, PHOTONS, prefix=position_code(prior))
-    model = recipe.continued("nuclei", prior.variances, patterns, PHOTONS, CODE_LENGTH)
-    fit(
-        PositionTask(model.reader, patterns[:CODE_LENGTH]),
-        Budget(steps=POSITION_STEPS),
-        POSITION_RATES,
+    model = spi_recipe.blank_model(
+        "unrolled", spi_recipe.SIZES, prior.variances, patterns, "linear", PHOTONS, CODE_LENGTH
     )
+    task = PositionTask(model.reader, patterns[:CODE_LENGTH])
+    fit(task, Budget(steps=POSITION_STEPS), POSITION_RATES)
     return model
 
 
 def main() -> None:
-    given = recipe.options(__doc__, minutes=4.5)
-    model = (anew() if given.anew else recipe.shipped("beads")).to(given.device)
-    start = recipe.origin("nuclei" if given.anew else "beads")
-    unfamiliar = recipe.unfamiliar_tiles(
-        given.images, "nuclei", "nuclei", "actin", "mitochondria", "plant"
-    )
+    line = recipe.parser(__doc__, 20, SHIPPED)
+    line.add_argument("--new-design", action="store_true", help="with a new position code")
+    given = line.parse_args()
+    design = with_new_design() if given.new_design else spi_recipe.stored("beads")
+    model = spi_recipe.with_general_network(design).to(given.device)
+    data = training_data(model)
+    task = ReconstructionTask(model.network, model.prior, data)
+    record = recipe.train(task, spi_recipe.FIRST_RATES, given, "beads")
     card = Card(
         name="beads",
-        data="Drawn projections of 1 to 10 solid spheres. It began as 'nuclei'.",
-        credit=recipe.credit(*recipe.NUCLEI_SOURCES),
+        data="Drawn projections of 1 to 10 solid spheres.",
         limits="For equal spheres 14 to 52 pixels wide, wholly in the field. Five patterns place "
-        f"one sphere only, and best one that is 36 pixels wide. {recipe.COMMON_LIMITS}",
-        training=recipe.train_and_calibrate(model, training_data(model), unfamiliar, given, "beads")
-        | start,
+        "one sphere only, and best one that is 36 pixels wide.",
     )
-    recipe.store(model.to_model(card), given.out)
+    others = "u2os nuclei", "small nuclei", "u2os actin", "mitochondria", "maize"
+    unfamiliar = spi_recipe.unfamiliar_tiles(given.images, *others)
+    record |= recipe.origin(spi_recipe.GENERAL)
+    spi_recipe.ship(model, card, record, data, unfamiliar, given)
 
 
 if __name__ == "__main__":

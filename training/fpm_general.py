@@ -5,32 +5,11 @@ A stage takes about two hours of one core, and leaves its weights in ``training/
 
 from pathlib import Path
 
-import numpy as np
-
 from codedlight.fpm.learned import restorer_training, specimens
-from codedlight.fpm.learned.models import from_model, to_model
-from codedlight.fpm.learned.restorer import Restorer
-from codedlight.learning.model import Card, load_model
-from codedlight.learning.optimiser import LearningRates
-from training import fpm_recipe, recipe, sources
-from training.recipe import STAGES
-
-SIZES = {"widths": [64, 96, 128], "iterations": 4, "rings": True}
-FIRST_RATES = LearningRates(8e-4, 4e-3, decay=0.02)
-LATER_RATES = LearningRates(4e-4, 2e-3, decay=0.02)
-VALIDATION_COUNT = 32
-MOST_FIELDS = 30
-
-
-def as_stained(images: Path, *names: str) -> specimens.Sampler:
-    """Fluorescent structures as if their dye absorbed, which brings shapes that slides lack."""
-
-    def density(field):
-        low, high = np.percentile(field[::3, ::3], (1, 99.5))
-        return (0.6 * (field[None] - low).clip(min=0) / (high - low)).astype(np.float32)
-
-    kinds = ([*map(density, sources.fields(images, name)[:MOST_FIELDS])] for name in names)
-    return specimens.mixture(*((1, specimens.Stained(maps, (0.8, 3.0))) for maps in kinds))
+from codedlight.fpm.learned.models import to_model
+from codedlight.learning.model import Card
+from training import fpm_recipe, recipe
+from training.fpm_recipe import as_stained
 
 
 def datasets(images: Path) -> restorer_training.RestorerDatasets:
@@ -48,19 +27,16 @@ def datasets(images: Path) -> restorer_training.RestorerDatasets:
 
 
 def main() -> None:
-    given, earlier = recipe.stage_options(__doc__), STAGES / "general.safetensors"
-    network = Restorer(**SIZES) if given.anew else from_model(load_model(earlier))
-    task = restorer_training.RestorerTask(
-        network.to(given.device), datasets(given.images), VALIDATION_COUNT
-    )
-    record = recipe.train(task, FIRST_RATES if given.anew else LATER_RATES, given, "fpm-general")
+    given = recipe.stage_options(__doc__)
+    start = None if given.anew else fpm_recipe.GENERAL
+    network, record = fpm_recipe.trained("general", datasets(given.images), given, start)
     card = Card(
         name="general",
         data="Sections, smears, unstained cells, drawn charts, and fluorescent structures taken "
         "as stains. Some have small, dense bodies.",
-        credit=recipe.credit(*fpm_recipe.SOURCES, "bbbc039", "bbbc006", "cpjump1", "plant"),
+        credit=recipe.credit(*fpm_recipe.SOURCES),
         limits="A stage of training. Its intervals are not calibrated.",
-        training=record | ({} if given.anew else recipe.origin(earlier)),
+        training=record,
     )
     recipe.store(to_model(network, card), given.out)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from codedlight.core.arrays import Array
 from codedlight.fpm.learned import restorer_training, specimens
 from codedlight.fpm.learned.datasets import designed_dataset, simulated_dataset
 from codedlight.fpm.learned.examples import read_maps
@@ -17,11 +18,15 @@ from codedlight.fpm.setup import FpmSetup, Leds, Patterns
 from codedlight.fpm.simulation import paper_instrument
 from codedlight.learning.datasets import split_fields
 from codedlight.learning.model import Card, load_model
-from training import recipe
+from codedlight.learning.optimiser import LearningRates
+from training import recipe, sources
 
-WIDTHS = (48, 64, 96)
+GENERAL = recipe.STAGES / "general.safetensors"
+SIZES = {"widths": [64, 96, 128], "iterations": 4, "rings": True}
+FIRST_RATES = LearningRates(8e-4, 4e-3, decay=0.02)
+LATER_RATES = LearningRates(4e-4, 2e-3, decay=0.02)
 INSTRUMENTS = 150
-VALIDATION_COUNT = 10
+VALIDATION_COUNT = 32
 APERTURE = 0.1
 """Only ratios to the aperture matter to a tile, so one value stands for all."""
 DISTANCE_MM = 90.0
@@ -29,7 +34,9 @@ COUNTS = (4, 5, 5, 6, 8, 10, 10, 10, 10, 10, 10, 14)
 RANDOM_SHARE, CYCLE_SHARE, SCAN_SHARE = 0.08, 0.12, 0.03
 """So many instruments group their LEDs at random, as other software does, show one set of a cycle,
 or light one LED at a time."""
-SOURCES = ("brecahad", "chula", "vicar")
+BIOLOGY = ("brecahad", "chula", "vicar")
+SOURCES = (*BIOLOGY, "bbbc039", "bbbc006", "cpjump1", "plant")
+MOST_FIELDS = 30
 LIMITS = (
     "Trained on simulated frames of thin specimens, for 4 to 14 frames and synthetic apertures of "
     "3 to 5 times the objective's."
@@ -73,6 +80,22 @@ def biology(images: Path) -> tuple[specimens.Sampler, specimens.Sampler]:
     return training, held_out
 
 
+def densities(images: Path, name: str) -> list[Array]:
+    """Maps (1, y, x) of a fluorescence source, from 0 to about 1."""
+
+    def scaled(field: Array) -> Array:
+        low, high = np.percentile(field[::3, ::3], (1, 99.5))
+        return ((field[None] - low).clip(min=0) / (high - low)).astype(np.float32)
+
+    return [*map(scaled, sources.fields(images, name)[:MOST_FIELDS])]
+
+
+def as_stained(images: Path, *names: str) -> specimens.Sampler:
+    """Fluorescent structures as if their dye absorbed, which brings shapes that slides lack."""
+    kinds = ([0.6 * each for each in densities(images, name)] for name in names)
+    return specimens.mixture(*((1, specimens.Stained(maps, (0.8, 3.0))) for maps in kinds))
+
+
 def restorer_datasets(
     training: specimens.Sampler, held_out: specimens.Sampler, others: specimens.Sampler
 ) -> restorer_training.RestorerDatasets:
@@ -90,19 +113,25 @@ def restorer_datasets(
     )
 
 
-def restorer(
+def trained(
+    name: str, datasets: restorer_training.RestorerDatasets, given: Namespace, start: Path | None
+) -> tuple[Restorer, dict]:
+    """A restorer, from random weights or from the model ``start``, and the record for its card."""
+    network = from_model(load_model(start)) if start else Restorer(**SIZES)
+    task = restorer_training.RestorerTask(network.to(given.device), datasets, VALIDATION_COUNT)
+    record = recipe.train(task, LATER_RATES if start else FIRST_RATES, given, f"fpm-{name}")
+    return network, record | (recipe.origin(start) if start else {})
+
+
+def ship(
     card: Card,
     datasets: restorer_training.RestorerDatasets,
     given: Namespace,
-    start: str | Path | None,
+    start: Path | None = GENERAL,
 ) -> None:
-    """Train a restorer, from nothing or from the model ``start``, calibrate it and store it."""
-    network = from_model(load_model(start)) if start else Restorer(WIDTHS)
-    task = restorer_training.RestorerTask(
-        network.to(given.device), datasets, validation_count=VALIDATION_COUNT
-    )
-    record = recipe.train(task, restorer_training.RATES, given, card.name)
-    record |= recipe.origin(start) if start else {}
+    """Train a restorer, calibrate it, complete its card and store it."""
+    network, record = trained(card.name, datasets, given, start)
     restorer_training.calibrate_intervals(network, datasets.calibration, 40)
-    card = card.model_copy(update={"training": record, "credit": recipe.credit(*SOURCES)})
-    recipe.store(to_model(network, card), given.out)
+    credit, limits = recipe.credit(*SOURCES if start else BIOLOGY), f"{card.limits} {LIMITS}"
+    changes = {"training": record, "credit": credit, "limits": limits.strip()}
+    recipe.store(to_model(network, card.model_copy(update=changes)), given.out)

@@ -9,9 +9,9 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from codedlight.fpm.learned import specimens, three_stage_training
+from codedlight.fpm.learned import three_stage_training
 from codedlight.singlepixel.learned.task import LEARNING_RATES
-from training import baselines, fpm_recipe, hybrid, nuclei, recipe
+from training import baselines, hybrid, recipe, spi_recipe
 
 U_NET_WIDTH = 64
 ADAM_RATE = 1e-3
@@ -22,24 +22,21 @@ def dccm(given: Namespace) -> None:
     narrow = baselines.stored(recipe.BASELINES)
     sizes = {"count": narrow.count, "width": 128, "stages": 9}
     patterns, prior = narrow.patterns(), narrow.prior.variances
-    model = recipe.blank_model("dccm", sizes, prior, patterns, design="given")
+    model = spi_recipe.blank_model("dccm", sizes, prior, patterns, design="given")
     rates = replace(LEARNING_RATES["dccm"], adam=ADAM_RATE)
-    baselines.train_baseline("dccm-nuclei-full", model, nuclei.tiles(given.images), given, 1, rates)
+    tiles = baselines.nuclei(given.images)
+    baselines.train_baseline("dccm-nuclei-full", model, tiles, given, 1, rates)
 
 
 def main() -> None:
     line = recipe.parser(__doc__, 5, Path("build"))
-    line.add_argument("network", choices=("dccm", "three-stage-tissue", "three-stage-targets"))
+    line.add_argument("network", choices=("dccm", *hybrid.SPECIMENS))
     given = line.parse_args()
     if given.network == "dccm":
         dccm(given)
         return
-    if given.network == "three-stage-tissue":
-        pixel_um, sources = 6.5, fpm_recipe.biology(given.images)
-    else:
-        pixel_um, sources = 2.4, (specimens.chart, specimens.chart)
     rates = replace(three_stage_training.RATES, adam=ADAM_RATE)
-    hybrid.three_stages(f"{given.network}-full", pixel_um, *sources, given, U_NET_WIDTH, rates)
+    hybrid.three_stages(f"{given.network}-full", given.network, given, U_NET_WIDTH, rates)
 
 
 if __name__ == "__main__":

@@ -25,18 +25,23 @@ from training import fpm_recipe, recipe, tissue
 COUNT = 10
 WIDTH = 16
 FRAME = (112, 112)
+SPECIMENS = {
+    "three-stage-tissue": (6.5, fpm_recipe.biology),
+    "three-stage-targets": (2.4, lambda images: (specimens.chart, specimens.chart)),
+}
+"""The camera's pixel in µm, and what gives specimens to train and to validate on."""
 
 
 def three_stages(
     name: str,
-    pixel_um: float,
-    training: specimens.Sampler,
-    held_out: specimens.Sampler,
+    kind: str,
     given: Namespace,
     width: int = WIDTH,
     rates: LearningRates = three_stage_training.RATES,
 ) -> None:
-    setup = paper_instrument(pixel_um)
+    """Train and store the model ``name``, for a ``kind`` of ``SPECIMENS``."""
+    pixel_um, sources = SPECIMENS[kind]
+    (training, held_out), setup = sources(given.images), paper_instrument(pixel_um)
     specimen = training(np.random.default_rng(0), (FRAME[0] * upsampling(setup),) * 2)
     centre = simulation.render(setup.select([setup.leds.count // 2]), specimen, FRAME)[0]
     patterns = adaptive_patterns(setup, centre, COUNT, USUAL_PHOTONS, seed=0)
@@ -59,25 +64,22 @@ def three_stages(
     card = Card(
         name=name,
         data="The specimens of the shipped model of that kind, with the paper's augmentation.",
-        credit=recipe.credit(*fpm_recipe.SOURCES),
+        credit=recipe.credit(*fpm_recipe.BIOLOGY),
         limits=f"A baseline for the paper's microscope with {pixel_um} µm pixels.",
         training={"minutes": given.minutes} | records,
     )
     recipe.store(to_model(model, card), given.out)
 
 
-def short_restorer(biology: tuple[specimens.Sampler, specimens.Sampler], given: Namespace) -> None:
-    card = Card(name=tissue.START.stem, data=tissue.DATA, limits=fpm_recipe.LIMITS)
-    datasets = fpm_recipe.restorer_datasets(*biology, specimens.chart)
-    fpm_recipe.restorer(card, datasets, given, None)
-
-
 def main() -> None:
-    given = recipe.parser(__doc__, 4, recipe.BASELINES).parse_args()
-    biology = fpm_recipe.biology(given.images)
-    short_restorer(biology, given)
-    three_stages("three-stage-tissue", 6.5, *biology, given)
-    three_stages("three-stage-targets", 2.4, specimens.chart, specimens.chart, given)
+    line = recipe.parser(__doc__, 60, recipe.BASELINES)
+    line.add_argument("network", choices=("restorer-short", *SPECIMENS))
+    given = line.parse_args()
+    if given.network in SPECIMENS:
+        three_stages(given.network, given.network, given)
+        return
+    datasets = fpm_recipe.restorer_datasets(*fpm_recipe.biology(given.images), specimens.chart)
+    fpm_recipe.ship(Card(name=given.network, data=tissue.DATA), datasets, given, None)
 
 
 if __name__ == "__main__":

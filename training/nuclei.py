@@ -1,66 +1,53 @@
-"""Train the shipped ``nuclei`` model. Anew it starts from nothing, and the others from it."""
+"""Fine-tune the shipped ``nuclei`` model from the general one."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from codedlight.core.devices import CPU
 from codedlight.learning.devices import to_device
 from codedlight.learning.model import Card
 from codedlight.singlepixel import specimens
-from codedlight.singlepixel.learned.augmentation import crowded, with_haze
-from codedlight.singlepixel.learned.datasets import simulated_data
-from codedlight.singlepixel.learned.patterns import design_patterns
+from codedlight.singlepixel.learned.augmentation import crowded
 from codedlight.singlepixel.learned.prior import unit_mean
-from codedlight.singlepixel.learned.tiles import Tiles, TileSplit
-from training import recipe
-from training.recipe import mixture
+from codedlight.singlepixel.learned.tiles import Tiles
+from training import recipe, sources, spi_recipe
+from training.spi_recipe import mixture
 
-SIZES = {"widths": [32, 64], "stages": 5}
-
-
-def tiles(images: Path) -> TileSplit:
-    """Mostly BBBC039, with two other collections for their range of sizes."""
-    main = recipe.fields(images, "nuclei/bbbc039*")
-    varied = recipe.fields(images, "nuclei/dsb2018*", (0.7, 1.8))
-    small = recipe.fields(images, "nuclei/cpjump1*", (0.6, 1.6))
-    training = mixture((0.75, main.training), (0.2, varied.training), (0.05, small.training))
-    return TileSplit(training, main.validation)
+VALIDATED_ON = ("u2os nuclei", "u2os nuclei", "painted nuclei", "dim nuclei")
+"""The held-out fields count as much as the two sources that are left out."""
 
 
-def also_familiar(images: Path) -> Tiles:
-    """Nuclei much larger, smaller or more crowded than those of training, often in haze."""
-    wide = recipe.fields(images, "nuclei/*", (0.45, 2.6)).training
+def drawn(rng, count, shape, device=CPU):
+    """``Tiles`` of the virtual instrument's nuclei."""
+    images = specimens.nuclei(count, shape, diameter_px=rng.uniform(18, 55), seed=rng)
+    return unit_mean(to_device(images, device))
 
-    def drawn(rng, count, shape, device=CPU):
-        images = specimens.nuclei(count, shape, diameter_px=rng.uniform(18, 55), seed=rng)
-        return unit_mean(to_device(images, device))
 
-    return with_haze(mixture((0.45, wide), (0.4, crowded(wide)), (0.15, drawn)), 0.6)
+def of_any_size(images: Path) -> Tiles:
+    return mixture(
+        (0.46, sources.training(images, "u2os nuclei", (0.4, 2.5))),
+        (0.22, sources.training(images, "large nuclei", (0.4, 2))),
+        (0.22, sources.training(images, "small nuclei", (0.8, 3.3))),
+        (0.1, sources.training(images, "tissue nuclei", (0.6, 2.5))),
+    )
+
+
+def tiles(images: Path) -> Tiles:
+    """Half are about 30 pixels wide, as the model's design expects."""
+    usual, varied = sources.training(images, "u2os nuclei", (0.8, 1.25)), of_any_size(images)
+    return mixture((0.5, usual), (0.36, varied), (0.12, crowded(varied)), (0.02, drawn))
 
 
 def main() -> None:
-    given = recipe.options(__doc__, minutes=23)
-    nuclei = tiles(given.images)
-    if given.anew:
-        prior = nuclei.prior(recipe.SHAPE)
-        patterns = design_patterns(prior, (32, 32), 4, recipe.DESIGN_COUNT, recipe.PHOTONS)
-        model, start = recipe.blank_model("unrolled", SIZES, prior.variances, patterns), {}
-    else:
-        model, start = recipe.shipped("nuclei"), recipe.origin("nuclei")
-    setup = recipe.instrument(model.patterns())
-    data = simulated_data(
-        model.to(given.device), setup, nuclei, (60, 164), other_instruments_fraction=0.12
-    )
-    data = replace(data, also_familiar=also_familiar(given.images))
-    unfamiliar = recipe.unfamiliar_tiles(given.images, "actin", "actin", "mitochondria", "plant")
+    given = recipe.options(__doc__, minutes=50)
     card = Card(
         name="nuclei",
-        data="Fluorescence micrographs of stained nuclei, 530 fields, a tenth of them held out.",
-        credit=recipe.credit(*recipe.NUCLEI_SOURCES),
-        limits=f"For nuclei about 15 to 60 pixels wide. {recipe.COMMON_LIMITS}",
-        training=recipe.train_and_calibrate(model, data, unfamiliar, given, "nuclei") | start,
+        data="Fluorescence micrographs of stained nuclei, from four sources, with drawn "
+        "micronuclei.",
+        limits="For nuclei about 12 to 75 pixels wide, and best at 30.",
     )
-    recipe.store(model.to_model(card), given.out)
+    others = "u2os actin", "painted actin", "mitochondria", "maize"
+    unfamiliar = spi_recipe.unfamiliar_tiles(given.images, *others)
+    spi_recipe.specialise(card, tiles(given.images), VALIDATED_ON, unfamiliar, given)
 
 
 if __name__ == "__main__":

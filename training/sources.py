@@ -61,7 +61,9 @@ def training(images: Path, name: str, magnification: tuple[float, float]) -> Ran
     return RandomCrops(split_fields(own)[0] if name in WITH_HELD_OUT_FIELDS else own, magnification)
 
 
-def validation(images: Path, name: str) -> RandomCrops:
+def validation(
+    images: Path, name: str, magnification: tuple[float, float] | None = None
+) -> RandomCrops:
     assert name in LEFT_OUT + WITH_HELD_OUT_FIELDS
     own = fields(images, name)
-    return RandomCrops(own if name in LEFT_OUT else split_fields(own)[1], None)
+    return RandomCrops(own if name in LEFT_OUT else split_fields(own)[1], magnification)

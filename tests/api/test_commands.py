@@ -80,6 +80,7 @@ def test_intervals_are_written_beside_the_image(cli, demo, tmp_path):
     result, truth = codedlight.open_result(out), codedlight.load(demo / "single-pixel").truth
     error = abs(np.asarray(result.image) - np.asarray(truth))
     assert (error <= np.asarray(result.interval.image)).mean() > 0.7
+    assert all(file.name in run.out + run.err for file in tmp_path.glob("*.ome.tif"))
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from codedlight.io.outputs.ownership import Inputs, Kind
 from codedlight.io.outputs.staging import check_file, check_folder, staged_file
 from codedlight.io.plain import PARTIAL
 from codedlight.io.preview import save_preview, stamp_preview
-from codedlight.io.result import Result, open_result, result_files
+from codedlight.io.result import Result, companions_of, open_result, result_files
 from codedlight.run.journal import Journal, State, fingerprint, journal_of
 
 VERDICTS = {
@@ -83,12 +83,14 @@ class Job:
             places = self.result, self.report, self.overwrite
             result = reconstruct_and_report(capture, settings, progress, *places, add_preview)
         size = " × ".join(map(str, result.layout.shape))
+        _, *others = result_files(self.result, list(companions_of(result)))
+        others += [self.report] if self.report else []
         tell(result.notes, result.doubts)
         tell(
             [
                 f"Verdict: {VERDICTS[result.verdict]}.",
                 f"Wrote {self.result} ({size}) and {self.preview.name}",
-                *[f"Wrote {self.report}"] * (self.report is not None),
+                *(f"Wrote {path}" for path in others),
             ]
         )
         return result

@@ -328,13 +328,18 @@ class Result:
         overwrite : bool
             Replace an earlier result there.
         """
-        maps = {name: own for name in get_args(Companion) if (own := getattr(self, name))}
+        maps = companions_of(self)
         with ExitStack() as outputs:
             paths = stage_results(outputs, path, list(maps), overwrite, self.inputs)
             for scratch, part in zip(paths, (self, *maps.values()), strict=True):
                 write_result(
                     scratch, part.image, part.layout, part.provenance, phase=part.stored_phase
                 )
+
+
+def companions_of(result: Result) -> dict[Companion, Result]:
+    """The maps that go with it, each of which is stored in a file of its own."""
+    return {name: own for name in get_args(Companion) if (own := getattr(result, name))}
 
 
 def companion_layout(layout: Layout, name: Companion) -> Layout:

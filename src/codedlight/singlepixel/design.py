@@ -21,7 +21,7 @@ from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.learned.paper import PATTERN_RATES, PatternTask, merge_evenly
 from codedlight.singlepixel.learned.patterns import design_patterns
 from codedlight.singlepixel.learned.prior import Prior
-from codedlight.singlepixel.learned.tiles import split_images
+from codedlight.singlepixel.learned.tiles import prior_of, split_images
 from codedlight.singlepixel.physics.forward import unmerge
 from codedlight.singlepixel.setup import Patterns, SinglePixelSetup
 from codedlight.singlepixel.workload import check_design
@@ -55,7 +55,7 @@ def design(
     if settings.model is not None:
         source = SinglePixelModel.from_model(load_model(settings.model))
     elif settings.images is not None:
-        source = split_images(settings.images).prior(setup.image.shape)
+        source = prior_of(split_images(settings.images).training, setup.image.shape)
     count, cycle = settings.count, settings.cycle
     patterns = ordered_patterns(setup, source, count, settings.photons, zoom, progress, cycle)
     return with_patterns(setup, patterns, count if cycle > 1 else None)

@@ -38,7 +38,7 @@ from codedlight.singlepixel.learned.paper import DccmNet
 from codedlight.singlepixel.learned.prior import Prior
 from codedlight.singlepixel.learned.solver import check_size
 from codedlight.singlepixel.learned.task import LEARNING_RATES, ReconstructionTask
-from codedlight.singlepixel.learned.tiles import PRIOR_TILES, split_images
+from codedlight.singlepixel.learned.tiles import PRIOR_TILES, prior_of, split_images
 from codedlight.singlepixel.physics.detector import Measurements, linearise
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import SinglePixelSetup
@@ -89,7 +89,7 @@ def _from_images(
     setup: SinglePixelSetup, request: TrainRequest, start: StartingPoint, images: Images
 ) -> Model:
     tiles, photons = split_images(images), request.photons or USUAL_PHOTONS
-    prior, design = tiles.prior(setup.image.shape), None
+    prior, design = prior_of(tiles.training, setup.image.shape), None
     if setup.has_patterns:
         setup = setup.first(request.count)
     elif start.architecture == "unrolled":

@@ -172,10 +172,11 @@ class TileSplit:
     training: Tiles
     validation: Tiles
 
-    def prior(self, shape: tuple[int, int]) -> Prior:
-        """The statistics of the training tiles."""
-        count = min(PRIOR_TILES, max(16, PRIOR_TILES * 128**2 // (shape[0] * shape[1])))
-        return Prior.fit(self.training(np.random.default_rng(0), count, shape))
+
+def prior_of(tiles: Tiles, shape: tuple[int, int]) -> Prior:
+    """Their statistics, in images of this shape."""
+    count = min(PRIOR_TILES, max(16, PRIOR_TILES * 128**2 // (shape[0] * shape[1])))
+    return Prior.fit(tiles(np.random.default_rng(0), count, shape))
 
 
 def split_images(images: Images) -> TileSplit:
