@@ -27,11 +27,14 @@ def test_a_model_that_spoils_the_image_gets_little_share_in_it(capture):  # noqa
     last = network.body.layers[-1]
     last.weight.data[:8] = 0.2 * torch.randn_like(last.weight[:8], generator=torch.manual_seed(0))
     models = None, sound, to_model(network, sound.card)
-    results = [codedlight.prepare(FIVE, model=model)(capture.data) for model in models]
+    runs = (codedlight.prepare(FIVE, model=model, intervals=bool(model)) for model in models)
+    results = [run(capture.data) for run in runs]
     plain, helped, spoiled = (score(result.image, capture.truth).psnr_db for result in results)
     assert min(helped, spoiled) > plain - 0.2
     kept, dropped = (result.details["fit"][0]["model_share"] for result in results[1:])
     assert dropped < kept / 2
+    narrow, wide = (result.interval.amplitude.mean() for result in results[1:])
+    assert wide > 1.2 * narrow
 
 
 def test_a_design_takes_the_shape_that_its_model_has_learned():

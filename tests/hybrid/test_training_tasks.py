@@ -20,11 +20,13 @@ from codedlight.fpm.learned import (
     three_stage_training,
 )
 from codedlight.fpm.learned.examples import image_samplers
+from codedlight.fpm.learned.solver import restored
 from codedlight.fpm.physics import forward
 from codedlight.fpm.physics.sampling import Window, upsampling
 from codedlight.fpm.setup import Leds
 from codedlight.fpm.simulation import paper_instrument
 from codedlight.fpm.solvers import multiplexed, ptychography
+from codedlight.fpm.solvers.ptychography import put_to_test
 from codedlight.fpm.solvers.rendering import render, render_half_widths, sampled
 from codedlight.fpm.specimens import cells
 from codedlight.learning.replay import ReplayBuffer
@@ -154,9 +156,9 @@ def test_calibrated_intervals_hold_nine_pixels_in_ten_of_amplitude_and_of_phase(
     network, (tile, spectrum) = restorer.Restorer([4]), sample
     network.interval_scales.fill_(5)
     restorer_training.calibrate_intervals(network, lambda rng: sample, 1)
-    last, zoom = restorer.last_iteration(network, tile, "best"), upsampling(FIVE)
-    found = torch.from_numpy(render(tile, last.estimate, zoom))
-    widths = render_half_widths(tile, restorer.half_widths(network, last), zoom)
+    fit, zoom = restored(network, tile, put_to_test(tile)[0], "best"), upsampling(FIVE)
+    found = torch.from_numpy(render(tile, fit.estimate, zoom))
+    widths = render_half_widths(tile, fit.half_widths, zoom)
     errors = normalisation.absolute_errors(found, sampled(tile.grid, spectrum, found.shape)).numpy()
     assert (errors < [widths.real, widths.imag]).mean((1, 2)) == pytest.approx([0.9] * 2, abs=0.03)
 

@@ -221,13 +221,17 @@ def last_iteration(
     return deque(iterations(network, tile, quality, plain), maxlen=1)[0]
 
 
-def half_widths(network: Restorer, iteration: Iteration) -> Tensor:
-    """(2, y, x): the half-widths of the 90% intervals of amplitude, and of phase in radians."""
+def expected_errors(iteration: Iteration) -> Tensor:
+    """(2, y, x): the mean size of the error of amplitude, and of phase in radians."""
     along, across = iteration.prediction.errors
     angles = torch.atan2(across, iteration.prediction.specimen.abs())
     phase = torch.hypot(angles, SLOW_ERROR * (angles * iteration.prediction.specimen.abs()).mean())
-    widths = torch.stack([along * iteration.carrier[0, 0].abs(), phase])
-    widths *= network.interval_scales.to(widths.device)[:, None, None]
+    return torch.stack([along * iteration.carrier[0, 0].abs(), phase])
+
+
+def half_widths(network: Restorer, errors: Tensor) -> Tensor:
+    """Those of the 90% intervals, from such ``errors``."""
+    widths = errors * network.interval_scales.to(errors.device)[:, None, None]
     widths[1].clamp_(max=pi)
     return widths
 

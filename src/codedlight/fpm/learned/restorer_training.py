@@ -33,12 +33,13 @@ from codedlight.fpm.learned.restorer import (
     Inputs,
     Restorer,
     amplitude_directions,
-    half_widths,
     iterations,
     last_iteration,
 )
+from codedlight.fpm.learned.solver import restored
 from codedlight.fpm.physics.patterns import USUAL_SHAPE, RingShape
 from codedlight.fpm.physics.sampling import upsampling
+from codedlight.fpm.solvers import ptychography
 from codedlight.fpm.solvers.rendering import render, render_half_widths, sampled
 from codedlight.learning.devices import full_precision
 from codedlight.learning.optimiser import LearningRates
@@ -184,11 +185,12 @@ def calibrate_intervals(network: Restorer, dataset: Dataset, count: int) -> None
     ratios = []
     for number in range(count):
         tile, spectrum = dataset(np.random.default_rng([1, number]))
-        last = last_iteration(network, tile, "best")
+        fit = restored(network, tile, ptychography.put_to_test(tile)[0], "best")
+        assert fit.half_widths is not None
         zoom = upsampling(tile.grid.setup)
-        found = torch.from_numpy(render(tile, last.estimate, zoom))
+        found = torch.from_numpy(render(tile, fit.estimate, zoom))
         truth = sampled(tile.grid, spectrum, (found.shape[0], found.shape[1]))
-        widths = torch.from_numpy(render_half_widths(tile, half_widths(network, last), zoom))
+        widths = torch.from_numpy(render_half_widths(tile, fit.half_widths, zoom))
         shares = absolute_errors(found, truth) / torch.stack([widths.real, widths.imag])
         ratios.append(shares[:, 2::5, 2::5].flatten(1))
     amplitude = torch.cat([sample[0] for sample in ratios]).quantile(COVERAGE)

@@ -61,13 +61,20 @@ class LearnedSolver:
         """``opened`` is the estimate of ``ptychography.put_to_test``."""
         if isinstance(self.network, three_stage.ThreeStages):
             return LearnedFit(three_stage.solve(self.network, tile), None, None)
-        plain = ptychography.finished(tile, opened, self.quality)
-        last = restorer.last_iteration(self.network, tile, self.quality, plain)
-        half_widths = restorer.half_widths(self.network, last)
-        novelty = restorer.novelty(tile, last)
-        if self.quality == "best":
-            share = weighing.model_share(self.network, tile, opened)
-        else:  # Untested, it has no claim to know an unfamiliar specimen better than the physics.
-            share = weighing.MOST_SHARE * (novelty <= 1)
-        estimate = weighing.mixed(plain, last.estimate, share)
-        return LearnedFit(estimate, half_widths, novelty, model_share=share)
+        return restored(self.network, tile, opened, self.quality)
+
+
+def restored(
+    network: restorer.Restorer, tile: Tile, opened: Estimate, quality: Quality
+) -> LearnedFit:
+    """The restorer's result, mixed with that of no model."""
+    plain = ptychography.finished(tile, opened, quality)
+    last = restorer.last_iteration(network, tile, quality, plain)
+    novelty = restorer.novelty(tile, last)
+    if quality == "best":
+        share, error = weighing.tried(network, tile, opened)
+    else:  # Untested, it has no claim to know an unfamiliar specimen better than the physics.
+        share, error = weighing.MOST_SHARE * (novelty <= 1), None
+    estimate = weighing.mixed(plain, last.estimate, share)
+    widths = restorer.half_widths(network, weighing.mixture_errors(tile, last, estimate, error))
+    return LearnedFit(estimate, widths, novelty, model_share=share)
