@@ -24,22 +24,24 @@ def ridges(count):
     return 1 / (1 + (noise / noise.std()) ** 2)
 
 
-def test_a_wrong_model_gives_way_to_no_model(monkeypatch):
+@pytest.mark.parametrize("quality", ["best", "fast"])
+def test_a_wrong_model_gives_way_to_no_model(monkeypatch, quality):
     capture = codedlight.simulate(designed("beads", 164), ridges(8), photons=3000)
     plain = psnr_db(codedlight.prepare(capture.setup)(capture.data).image, capture.truth)
-    result = prepared("beads", 164)(capture.data)
+    result = prepared("beads", 164, quality=quality)(capture.data)
     monkeypatch.setattr(LearnedSolver, "weigh_against", lambda *_: None)
-    alone = codedlight.prepare(capture.setup, model="beads")(capture.data).image
+    alone = codedlight.prepare(capture.setup, model="beads", quality=quality)(capture.data).image
     assert (psnr_db(alone, capture.truth) - plain).mean() < -0.8
     assert (psnr_db(result.image, capture.truth) - plain).mean() > -0.25
     assert result.details["model_share"] < 0.5
     assert any("left-out readings" in note for note in result.notes)
 
 
-def test_each_image_has_its_own_share():
+@pytest.mark.parametrize("quality", ["best", "fast"])
+def test_each_image_has_its_own_share(quality):
     spheres, setup = specimens.microspheres(1, seed=0)[0], designed("beads", 164)
     capture = codedlight.simulate(setup, np.stack([spheres, ridges(1)[0]]), photons=3000)
-    run = prepared("beads", 164)
+    run = prepared("beads", 164, quality=quality)
     suited, unsuited = (run(frame) for frame in capture.data)
     assert suited.details["model_share"] > 0.9 > 0.6 > unsuited.details["model_share"]
     assert not any("left-out readings" in note for note in suited.notes)
@@ -47,10 +49,25 @@ def test_each_image_has_its_own_share():
     np.testing.assert_allclose(both, [suited.image, unsuited.image], atol=2e-3 * both.max())
 
 
-@pytest.mark.parametrize(("count", "quality"), [(164, "fast"), (12, "best")])
-def test_fast_images_and_those_of_few_patterns_are_not_weighed(count, quality):
-    capture = codedlight.simulate(designed("nuclei", count), specimens.nuclei(2), photons=3000)
-    assert "model_share" not in prepared("nuclei", count, quality=quality)(capture.data).details
+def test_images_of_few_patterns_are_not_weighed():
+    capture = codedlight.simulate(designed("nuclei", 12), specimens.nuclei(2), photons=3000)
+    assert "model_share" not in prepared("nuclei", 12)(capture.data).details
+
+
+@pytest.mark.parametrize("quality", ["best", "fast"])
+def test_a_movies_shared_images_keep_the_right_model_and_drop_the_wrong_one(quality):
+    instrument = codedlight.SinglePixelSetup(image={"shape": (64, 64)}, readings=PHOTON_PAIRS)
+    setup = codedlight.design(instrument, count=30, cycle=4, model="nuclei")
+    movie = np.repeat(specimens.nuclei(1, (64, 64), diameter_px=24, seed=1), 12, 0)
+    capture = codedlight.simulate(setup, movie, photons=3000)
+    plain, right, wrong = (
+        codedlight.prepare(capture.setup, model=model, quality=quality)(capture.data)
+        for model in (None, "nuclei", "beads")
+    )
+    base = psnr_db(plain.image, capture.truth).mean()
+    assert psnr_db(right.image, capture.truth).mean() > base + 0.25
+    assert psnr_db(wrong.image, capture.truth).mean() > base - 0.25
+    assert right.details["model_share"] > 0.5 > wrong.details["model_share"]
 
 
 @pytest.mark.parametrize(

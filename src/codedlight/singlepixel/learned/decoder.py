@@ -33,6 +33,7 @@ from codedlight.singlepixel.learned.prior import (
     gaussian_matrix,
 )
 from codedlight.singlepixel.learned.unrolled import UnrolledNet
+from codedlight.singlepixel.per_frame import PerFrame
 from codedlight.singlepixel.physics.detector import Measurements
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.setup import Readings
@@ -58,7 +59,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Decoded(PerFrame):
     """Images (batch, y, x) in the readings' units, and what their uncertainty depends on."""
 
     images: Tensor

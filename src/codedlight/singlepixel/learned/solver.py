@@ -28,6 +28,8 @@ MOST_VALUES = 2**26
 """Patterns times cells. A few float32 arrays of this size make about 2 GB."""
 BATCH_PIXELS = 32 * 128**2
 """Batches of this size keep the features in the processor's cache."""
+CLEARLY_UNFAMILIAR = 2.0
+"""Log odds over the alarm's limit. ``fast`` has time to weigh only the frames beyond them."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class LearnedSolver:
         if self._indices is not None:
             sampling = replace(sampling, indices=self._indices)
         self._decoder = Decoder(stored.network, stored.prior, sampling)
-        self._stored, self._uncertainty, self._quality = stored, stored.trust, quality
+        self._stored, self._quality = stored, quality
         self._weigher: Weigher | None = None
         self._response = None if self._indices is None else stored.response
         self.batch = max(1, BATCH_PIXELS // (setup.image.shape[0] * setup.image.shape[1]))
@@ -87,9 +89,14 @@ class LearnedSolver:
 
     @torch.no_grad()
     def weigh_against(self, plain: ClassicalSolver) -> None:
-        """Have ``predict`` weigh each image against this solver's. ``fast`` has no time for it."""
-        if self._quality == "best":
-            self._weigher = weigher_for(self._decoder, self._stored, plain)
+        """Have ``predict`` weigh each image against this solver's."""
+        self._weigher = self.weigher(plain)
+        if self._weigher and self._quality == "best":
+            self._weigher.prepare()
+
+    def weigher(self, plain: ClassicalSolver) -> Weigher | None:
+        """What weighs this model against that solver, if it can be weighed."""
+        return weigher_for(self._decoder, self._stored, plain, self._quality)
 
     def corrected(self, measured: Measurements) -> Measurements:
         """Measurements freed of the gains and offsets that training on real pairs found."""
@@ -103,18 +110,22 @@ class LearnedSolver:
         """The images, with their uncertainty."""
         measured = self.corrected(measured)
         decoded = self._decoder(measured, self._quality)
-        out_of_distribution, no_benefit = self._uncertainty.scores(decoded).unbind(1)
-        weighed = self._weigher(measured, decoded) if self._weigher else None
-        half_widths = self._uncertainty.half_widths(decoded, weighed) if intervals else None
-        images = (weighed.decoded if weighed else decoded).images
-        shares = weighed.shares if weighed else torch.full_like(no_benefit, torch.nan)
-        return Prediction(images, out_of_distribution, no_benefit, half_widths, shares)
+        out_of_distribution, no_benefit = self._stored.trust.scores(decoded).unbind(1)
+        weighed, shares = None, torch.full_like(no_benefit, 1 if self._weigher else torch.nan)
+        if self._weigher and self._quality == "best":
+            weighed = self._weigher(measured, decoded)
+            decoded, shares = weighed.decoded, weighed.shares
+        elif self._weigher and (strange := out_of_distribution > CLEARLY_UNFAMILIAR).any():
+            part = self._weigher(measured[strange], decoded[strange])
+            decoded.images[strange], shares[strange] = part.decoded.images, part.shares
+        half_widths = self._stored.trust.half_widths(decoded, weighed) if intervals else None
+        return Prediction(decoded.images, out_of_distribution, no_benefit, half_widths, shares)
 
     @torch.inference_mode()
     def no_benefit(self, measured: Measurements) -> Tensor:
         """That of ``predict``, alone."""
         decoded = self._decoder(self.corrected(measured), self._quality)
-        return self._uncertainty.scores(decoded)[:, 1]
+        return self._stored.trust.scores(decoded)[:, 1]
 
     @torch.inference_mode()
     def preview(self, measured: Measurements) -> Tensor:
@@ -124,10 +135,16 @@ class LearnedSolver:
         )
 
     @torch.inference_mode()
-    def images(self, measured: Measurements, intervals: bool) -> tuple[Tensor, Tensor | None]:
-        """The images and any half-widths, without judging the specimen."""
-        decoded = self._decoder(self.corrected(measured), self._quality)
-        return decoded.images, self._uncertainty.half_widths(decoded) if intervals else None
+    def images(
+        self, measured: Measurements, intervals: bool, weigher: Weigher | None, shares: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """The images in which the model has these ``shares`` (batch,), and any half-widths."""
+        measured = self.corrected(measured)
+        decoded = self._decoder(measured, self._quality)
+        if weigher and (shares < 1).any():
+            images = weigher.plain_images(measured).lerp(decoded.images, shares[:, None, None])
+            decoded = replace(decoded, images=images)
+        return decoded.images, self._stored.trust.half_widths(decoded) if intervals else None
 
 
 def check_size(setup: SinglePixelSetup, subject: str) -> None:

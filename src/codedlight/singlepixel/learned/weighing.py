@@ -14,9 +14,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from codedlight.core.settings import Quality
 from codedlight.singlepixel.learned.decoder import Decoded, Decoder, Sampling, Weighed
 from codedlight.singlepixel.learned.models import SinglePixelModel
 from codedlight.singlepixel.physics.detector import Measurements
@@ -47,9 +49,18 @@ def noise_scales(measured: Measurements, variances: Tensor) -> Tensor:
     return torch.where((measured.clipped == 0) & (noise > 0), 1 / noise, 0)
 
 
+def fitted_shares(errors: Tensor, changes: Tensor, usual: float = USUAL_SHARE) -> Tensor:
+    """w (batch,), from y − p and m − p (batch, readings) in units of the noise."""
+    size = changes.square().sum(1) + TINY
+    fitted = (changes * errors).sum(1) / size
+    scatter = (errors - fitted[:, None] * changes).square().mean(1) + TINY
+    trust = size / (size + scatter / SHARE_SPREAD**2)
+    fitted = (usual + trust * (fitted - usual)).nan_to_num(1)
+    return (1 - SHORTFALL * (1 - fitted)).clamp(0, 1)
+
+
 class _Fold(NamedTuple):
     kept: Tensor
-    left_out: Tensor
     decoder: Decoder
     plain: ClassicalSolver
 
@@ -61,55 +72,69 @@ class Weigher:
     """
 
     def __init__(
-        self, plain: ClassicalSolver, signals: Tensor, decoder_for: Callable[[Sampling], Decoder]
+        self,
+        plain: ClassicalSolver,
+        signals: Tensor,
+        decoder_for: Callable[[Sampling], Decoder],
+        quality: Quality,
     ) -> None:
-        setup, device = plain.setup, signals.device
-        finer = spare_patterns(signals)
-        self._plain, self._folds = plain, []
-        plain.prepare("auto")
-        for number in range(FOLDS):
-            is_kept = torch.ones_like(signals, dtype=torch.bool)
-            is_kept[finer[number::FOLDS]] = False
-            kept, left_out = is_kept.nonzero()[:, 0], finer[number::FOLDS]
-            solver = ClassicalSolver(setup.only(kept.cpu().numpy()), device)
+        self._plain, self._decoder_for, self._quality = plain, decoder_for, quality
+        self._folds: dict[int, _Fold] = {}
+        self.left_out = [spare_patterns(signals)[number::FOLDS] for number in range(FOLDS)]
+        """The numbers of the patterns that each fold does without."""
+
+    def prepare(self, folds: int = FOLDS) -> None:
+        """Set up the first so many folds, if they are not yet."""
+        setup = self._plain.setup
+        self._plain.prepare("auto")
+        for number in sorted(set(range(folds)) - set(self._folds)):
+            left_out = self.left_out[number]
+            kept = np.delete(np.arange(setup.pattern_count), left_out.cpu().numpy())
+            solver = ClassicalSolver(setup.only(kept), left_out.device)
             solver.prepare("auto")
-            decoder = decoder_for(Sampling(solver.model, setup.readings))
-            self._folds.append(_Fold(kept, left_out, decoder, solver))
+            decoder = self._decoder_for(Sampling(solver.model, setup.readings))
+            self._folds[number] = _Fold(left_out.new_tensor(kept), decoder, solver)
 
     def __call__(self, measured: Measurements, decoded: Decoded) -> Weighed:
         """``decoded`` is what the model makes of all of ``measured``, which has its variances."""
-        errors, changes = (
-            torch.cat(parts, 1) for parts in zip(*self._tried(measured), strict=True)
-        )
-        size = changes.square().sum(1) + TINY
-        fitted = (changes * errors).sum(1) / size
-        scatter = (errors - fitted[:, None] * changes).square().mean(1) + TINY
-        trust = size / (size + scatter / SHARE_SPREAD**2)
-        fitted = (USUAL_SHARE + trust * (fitted - USUAL_SHARE)).nan_to_num(1)
-        shares = (1 - SHORTFALL * (1 - fitted)).clamp(0, 1)
-        differences = decoded.images - self._plain.solve(measured, "auto", "best").images
+        self.prepare()
+        tried = [self._tried(number, measured, measured) for number in range(FOLDS)]
+        errors, changes = (torch.cat(parts, 1) for parts in zip(*tried, strict=True))
+        shares = fitted_shares(errors, changes)
+        differences = decoded.images - self.plain_images(measured)
         images = decoded.images - (1 - shares)[:, None, None] * differences
         left_out_errors = (errors - shares[:, None] * changes).square().mean(1)
         return Weighed(replace(decoded, images=images), shares, left_out_errors, differences)
 
-    def _tried(self, measured: Measurements) -> list[tuple[Tensor, Tensor]]:
-        """For each fold, y − p and m − p (batch, left out), in units of the noise."""
-        forward, tried = self._plain.model, []
-        scales = noise_scales(measured, self._plain.variances(measured))
-        for kept, left_out, decoder, solver in self._folds:
-            seen = measured[:, kept]
-            learned = forward.measure(decoder.network_images(seen, ("best",))[0].clamp_(min=0))
-            plain = forward.measure(solver.solve(seen, "auto", "fast").images)
-            errors, changes = ((each - plain) * scales for each in (measured.values, learned))
-            tried.append((errors[:, left_out], changes[:, left_out]))
-        return tried
+    def common_share(self, estimated: Measurements, read: Measurements, usual: float) -> float:
+        """One share for frames whose values were ``estimated`` without the first fold's readings.
+
+        ``read`` holds their readings, with those that they did not take marked as clipped.
+        """
+        self.prepare(1)
+        errors, changes = self._tried(0, estimated, read)
+        is_read = read.clipped[:, self.left_out[0]] == 0
+        return float(fitted_shares(errors[is_read][None], changes[is_read][None], usual))
+
+    def plain_images(self, measured: Measurements) -> Tensor:
+        """Those with no model."""
+        return self._plain.solve(measured, "auto", self._quality).images
+
+    def _tried(self, fold: int, given: Measurements, read: Measurements) -> tuple[Tensor, Tensor]:
+        """y − p and m − p (batch, left out) in units of the noise, where y is what was ``read``."""
+        (kept, decoder, solver), forward = self._folds[fold], self._plain.model
+        scales, seen = noise_scales(read, self._plain.variances(read)), given[:, kept]
+        learned = forward.measure(decoder.network_images(seen, (self._quality,))[0].clamp_(min=0))
+        plain = forward.measure(solver.solve(seen, "auto", "fast").images)
+        errors, changes = ((each - plain) * scales for each in (read.values, learned))
+        return errors[:, self.left_out[fold]], changes[:, self.left_out[fold]]
 
 
 def weigher_for(
-    decoder: Decoder, model: SinglePixelModel, plain: ClassicalSolver
+    decoder: Decoder, model: SinglePixelModel, plain: ClassicalSolver, quality: Quality = "best"
 ) -> Weigher | None:
     """None for the paper's networks, which stay as published, and for too few patterns."""
     signals = decoder.signals
     if signals is None or len(signals) < FEWEST_PATTERNS:
         return None
-    return Weigher(plain, signals, partial(Decoder, model.network, model.prior))
+    return Weigher(plain, signals, partial(Decoder, model.network, model.prior), quality)

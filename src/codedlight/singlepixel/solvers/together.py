@@ -1,7 +1,7 @@
 """Better images of frames that were each solved alone, from their neighbours' readings too.
 
 1. ``sharing.neighbours`` estimates what each sound frame would have read under the whole cycle.
-2. The same method or model solves those values.
+2. The same method or model solves those values. A model is weighed against none in each window.
 3. A frame keeps its own image as far as it has nothing in common with its neighbours, and wholly if
    the shared values do not explain its own readings.
 """
@@ -26,7 +26,7 @@ from codedlight.singlepixel.physics.detector import Measurements
 from codedlight.singlepixel.setup import SinglePixelSetup
 from codedlight.singlepixel.sharing.neighbours.grid import interpolated
 from codedlight.singlepixel.sharing.neighbours.process import Series
-from codedlight.singlepixel.sharing.neighbours.window import Shared, Window
+from codedlight.singlepixel.sharing.neighbours.window import LEFT_OUT, Shared, Window
 from codedlight.singlepixel.solvers.batch import SolvedBatch
 from codedlight.singlepixel.solvers.cycle import CycleSolver
 from codedlight.singlepixel.solvers.variation import residuals
@@ -35,8 +35,8 @@ MOST_WINDOW_FRAMES = 96
 """Frames that are shared at once, without their margins. A longer window gains no more."""
 LEAST_MARGIN = 12
 """Frames on either side of a window that inform it, or a third more than the cycle if longer."""
-LEFT_OUT = 1e8
-"""The factor on the variance of a reading that must inform nothing."""
+MOST_TRIED_FRAMES = 36
+"""So many of a window's frames tell a model's share in it to about a tenth."""
 ALL_SHARED, NONE_SHARED = 0.1, 0.4
 """Of ``Shared.novelty``. Between them, the mean of both images beats either."""
 WORSE_FIT, GOOD_FIT = 1.3, 1.6
@@ -95,11 +95,15 @@ class Together:
         frames = _with_usual_means(frames, is_sound)
         series, length = self._series(frames, is_sound), len(is_sound)
         is_one_window = self._neighbours is not None and length <= self._neighbours + 1
-        parts = []
+        parts, shares = [], []
         for piece in pieces(wanted.start, wanted.stop, length if is_one_window else self._most):
             seen, kept = with_margins(piece, self.margin, length)
-            parts.append(self._window(series(seen))[kept])
-        return self._joined(own, Shared.concatenate(parts), frames[wanted], is_sound[wanted])
+            parts.append(shared := self._window(series(seen), self.solver.left_out)[kept])
+            shares += [self._model_share(shared, frames[piece], is_sound[piece])] * len(
+                shared.noise
+            )
+        shared = Shared.concatenate(parts)
+        return self._joined(own, shared, torch.tensor(shares), frames[wanted], is_sound[wanted])
 
     def likeliest_offset(self, frames: Frames) -> int:
         """How many sets later than stated the frames were read, as their middle cycle tells."""
@@ -124,15 +128,41 @@ class Together:
         variances = torch.where(is_used, variances, LEFT_OUT * (1 + variances[is_sound].median()))
         return lambda seen: sets.series(values[seen], variances[seen], frames.sets[seen], is_known)
 
+    def _model_share(self, shared: Shared, frames: Frames, is_sound: Tensor) -> float:
+        """For one window. Where its readings tell little, the frames' own shares stand in."""
+        (sound,) = is_sound.nonzero(as_tuple=True)
+        if shared.blind_values is None or frames.scores.model is None or not len(sound):
+            return 1.0
+        tried = sound[torch.linspace(0, len(sound) - 1, min(len(sound), MOST_TRIED_FRAMES)).long()]
+        usual = float(frames.scores.model.share[tried].nan_to_num(1).mean())
+        values, variances, frames = (
+            shared.blind_values[tried],
+            shared.variances[tried],
+            frames[tried],
+        )
+        estimate = self._in_readings_units(values, variances, frames.means)
+        return self.solver.model_share(estimate, frames.measured, frames.sets, usual)
+
+    def _in_readings_units(
+        self, values: Tensor, variances: Tensor, means: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        unit = self._window.sets.unit * means
+        return values * unit[:, None], variances * unit * unit, means
+
     def _joined(
-        self, own: SolvedBatch, shared: Shared, frames: Frames, is_sound: Tensor
+        self, own: SolvedBatch, shared: Shared, shares: Tensor, frames: Frames, is_sound: Tensor
     ) -> SolvedBatch:
-        """Each frame's ``own`` image, moved as far towards the shared one as that deserves."""
+        """Each frame's ``own`` image, moved as far towards the shared one as that deserves.
+
+        A model has these ``shares`` in the shared images.
+        """
         fit, measured, shape = own.scores.fit, frames.measured, self._setup.image.shape
         assert fit is not None
         unit = self._window.sets.unit * frames.means
-        values = shared.values * unit[:, None]
-        images, widths = self.solver(values, shared.variances * unit * unit, frames.means)
+        values, variances, _ = self._in_readings_units(
+            shared.values, shared.variances, frames.means
+        )
+        images, widths = self.solver(values, variances, frames.means, shares)
         noise = torch.where(
             fit.noise_known, fit.noise, fit.noise.maximum(shared.noise.sqrt() * unit)
         )
@@ -160,4 +190,7 @@ class Together:
         misfit = misfit_of(self.solver.forward.measure(images))
         sharing = SharingScores(weight, shared.period * math.sqrt(math.prod(shape)), shared.support)
         scores = with_neighbours(replace(own.scores, sharing=sharing), shared, misfit)
+        if scores.model and shared.blind_values is not None:
+            shares = scores.model.share.nan_to_num(1).lerp(shares, weight)
+            scores = replace(scores, model=replace(scores.model, share=shares))
         return SolvedBatch(mixed(own.images, images), half_widths, scores)

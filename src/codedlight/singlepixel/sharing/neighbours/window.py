@@ -54,6 +54,8 @@ MEAN_ERROR = 0.01
 """Each frame was divided by its mean, which is taken to be known so well."""
 LEAST_NOISE = 0.01
 """Of the readings' spread. Neither patterns nor motion are known any better."""
+LEFT_OUT = 1e8
+"""The factor on the variance of a reading that must inform nothing."""
 
 
 def can_share(setup: SinglePixelSetup) -> bool:
@@ -71,6 +73,8 @@ class Shared(PerFrame):
 
     values: Tensor
     """(frames, all the cycle's patterns)."""
+    blind_values: Tensor | None
+    """The same without the readings of some patterns, which can then test a model."""
     variances: Tensor
     """(frames,): of those values' errors."""
     noise: Tensor
@@ -162,8 +166,8 @@ class Window:
         coarse_cell = math.sqrt(on.grid.cells / self._coarse.grid.cells)
         return Process(*on, unresolved, series, dynamics, coarse_cell, moves)
 
-    def __call__(self, series: Series) -> Shared:
-        """Of at least two frames."""
+    def __call__(self, series: Series, left_out: Tensor | None = None) -> Shared:
+        """Of at least two frames. ``left_out`` numbers the patterns that ``blind_values`` lacks."""
         dynamics = self.sets.start(series)
         # Motion shows in the images' slopes, so sharp ones are needed before anything is learned.
         restless = replace(dynamics, change=RESTLESS * dynamics.change)
@@ -177,7 +181,7 @@ class Window:
         for _ in range(self._rounds):
             process = self._process(self._coarse, series, dynamics, moves=True)
             dynamics = learned(dynamics, process, smooth(process, series.values, DRAWS), series)
-        return self._finished(series, dynamics, self._support(series, restless)[1])
+        return self._finished(series, dynamics, self._support(series, restless)[1], left_out)
 
     def likeliest_offset(self, series: Series) -> int:
         """How many sets after the stated ones are those under which frames predict each other."""
@@ -187,7 +191,9 @@ class Window:
             supports.append(self._support(turned, self.sets.start(turned))[0].mean())
         return int(torch.stack(supports).argmax())
 
-    def _finished(self, series: Series, dynamics: Dynamics, usual_support: Tensor) -> Shared:
+    def _finished(
+        self, series: Series, dynamics: Dynamics, usual_support: Tensor, left_out: Tensor | None
+    ) -> Shared:
         beyond = self.sets.unresolved(dynamics, self._fine.grid.shape)[:, :-1].mean()
         needs_more = (
             beyond * dynamics.contrasts.max() > FINER_SHARE * series.variances[:, :-1].median()
@@ -203,6 +209,7 @@ class Window:
         novelty = torch.cat([process.novelty[1:2], process.novelty[1:], process.novelty[-1:]])
         return Shared(
             values=predicted[:, 0] + _finer_detail(process, series, images[:, :1], len(rows)),
+            blind_values=None if left_out is None else self._without(left_out, series, dynamics),
             variances=in_time @ predicted[:, 1:].square().mean((1, 2)) + unresolved,
             noise=dynamics.noise * series.variances[:, :-1].median(1).values,
             errors=interpolated(grid.averaged(errors.square().mean(1), 1.0), self._fine.grid.shape),
@@ -211,6 +218,17 @@ class Window:
             support=self._support(series, dynamics)[0],
             usual_support=usual_support,
         )
+
+    def _without(self, left_out: Tensor, series: Series, dynamics: Dynamics) -> Tensor:
+        """The frames' values if these patterns had never been read."""
+        factors = torch.ones_like(self.sets.flat)
+        factors[left_out // self.sets.count, left_out % self.sets.count] = LEFT_OUT
+        series = replace(series, variances=series.variances * factors[series.sets])
+        grid, rows = self._fine
+        process = self._process(self._fine, series, dynamics.on(grid.shape), moves=False)
+        images = smooth(process, series.values, 0).images
+        values = images[:, 0] @ rows[:, :-1].flatten(0, 1).T
+        return values + _finer_detail(process, series, images, len(rows))
 
     def _support(self, series: Series, dynamics: Dynamics) -> Tensor:
         """(2, frames): the log odds a reading in each frame's cycle, real and of the model's own.
