@@ -23,8 +23,8 @@ from training import recipe, sources
 
 GENERAL = recipe.STAGES / "general.safetensors"
 SIZES = {"widths": [64, 96, 128], "iterations": 4, "rings": True}
-FIRST_RATES = LearningRates(8e-4, 4e-3, decay=0.02)
-LATER_RATES = LearningRates(4e-4, 2e-3, decay=0.02)
+FIRST_RATES = LearningRates(4e-4, 2e-3, decay=0.02)
+LATER_RATES = LearningRates(2e-4, 1e-3, decay=0.02)
 INSTRUMENTS = 150
 VALIDATION_COUNT = 32
 APERTURE = 0.1
