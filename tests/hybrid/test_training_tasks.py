@@ -90,8 +90,11 @@ def test_validation_scores_the_amplitude_where_it_was_measured(sample):
     expected = 40 + 10 * torch.log10(
         image[part].abs().max() ** 2 / image[part].abs().square().mean()
     )
-    score = datasets.ValidationSet(lambda rng: sample, 2).score(lambda tile: solved)
-    assert score == pytest.approx(float(expected), abs=0.5)
+    validation, ceiling = datasets.ValidationSet(lambda rng: sample, 2), datasets.CEILING_DB
+    levelled = -10 * np.log10(10 ** (-float(expected) / 10) + 10 ** (-ceiling / 10))
+    assert validation.score(lambda tile: solved) == pytest.approx(levelled, abs=0.5)
+    exact = SimpleNamespace(spectrum=sample.truth)
+    assert validation.score(lambda tile: exact) == pytest.approx(ceiling, abs=0.01)
 
 
 @pytest.mark.parametrize(("error", "turn_rad"), [(0, 0), (0.1, 0), (0, 0.2)])

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from codedlight.core.arrays import Array
+from codedlight.core.metrics import psnr_db_from_error
 from codedlight.fpm.diagnostics.scoring import amplitude_psnr_db
 from codedlight.fpm.learned.normalisation import image_of
 from codedlight.fpm.learned.specimens import Sampler, log_uniform, pick
@@ -53,6 +54,8 @@ BLANK_CONTRAST, BLANK_SHARE = 0.01, 0.25
 """A recorded tile is blank below this contrast, or below this share of the most detailed tiles'."""
 SPLINE_PX = 8
 """The margin that interpolating a recorded truth needs."""
+CEILING_DB = 45.0
+"""A validation score levels off here, or one nearly blank tile could decide between weights."""
 
 
 class Sample(NamedTuple):
@@ -72,13 +75,14 @@ class ValidationSet:
         self.samples = [dataset(np.random.default_rng(number)) for number in range(count)]
 
     def score(self, solve: Callable[[Tile], Estimate]) -> float:
-        """The amplitude's mean PSNR in decibels."""
+        """The amplitude's mean PSNR in decibels, with the error of ``CEILING_DB`` added to each."""
         scores = []
         for tile, truth in self.samples:
             part, spectra = tile.grid.unpadded_on(truth.shape), (solve(tile).spectrum, truth)
             found, wanted = (image_of(each, truth.shape)[part].cpu().numpy() for each in spectra)
             scores.append(amplitude_psnr_db(found, wanted))
-        return float(np.mean(scores))
+        errors = 10 ** (-np.array(scores) / 10) + 10 ** (-CEILING_DB / 10)
+        return float(np.mean(psnr_db_from_error(errors)))
 
 
 def training_grid(setup: FpmSetup, samples: int = TILE_SIDE) -> TileGrid:
