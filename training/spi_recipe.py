@@ -212,10 +212,14 @@ def calibration_data(
     Some must be wholly left out of training, or the intervals hold only for these laboratories.
     """
     own = PatternSampler(instrument(model.patterns()), given.device)
-    views = product(held_out, (None, (0.5, 3.0)))
-    unseen = mixture(*((1, sources.validation(given.images, *view)) for view in views))
-    seen, others = (under_any_patterns(own, t, given, SPECIALISED_SHARE) for t in (tiles, unseen))
-    return TrainingData(seen, others, [])
+
+    def unseen(kind: Sequence[str]) -> Tiles:
+        views = product((name for name in held_out if name in kind), (None, (0.5, 3.0)))
+        return mixture(*((1, sources.validation(given.images, *view)) for view in views))
+
+    parts = tiles, unseen(sources.WITH_HELD_OUT_FIELDS), unseen(sources.LEFT_OUT)
+    seen, alike, others = (under_any_patterns(own, t, given, SPECIALISED_SHARE) for t in parts)
+    return TrainingData(seen, alike, [], elsewhere=others)
 
 
 def ship(

@@ -271,3 +271,20 @@ def test_intervals_are_fitted_to_the_errors_on_held_out_fields(monkeypatch):
     monkeypatch.setattr(calibration._RegressionTask, "train", lambda *_, **__: None)
     calibration.calibrate(trained, TrainingData([training], [held], []), steps=1)
     assert errors[0].abs().mean() > 0.5
+
+
+def test_other_laboratories_widen_the_intervals_but_do_not_raise_the_alarms_limit(monkeypatch):
+    glow = SimulatedExamples(lambda rng, count, shape, device: torch.ones(count, *shape), 1e6, 1)
+    own, other = (
+        [BatchSource(lambda rng: SAMPLING, each)]
+        for each in (glow, SimulatedExamples(tiles, 1e6, 1))
+    )
+    trained, errors, limited = model("u-net"), [], []
+    trained.network, trained.config = RatioUNet(24, [4]), {}
+    monkeypatch.setattr(calibration._Pixels, "fit", lambda own, *_: errors.extend(own.errors))
+    monkeypatch.setattr(calibration._RegressionTask, "train", lambda *_, **__: None)
+    monkeypatch.setattr(calibration, "_fit_quantile", lambda _, frames, *__: limited.append(frames))
+    calibration.calibrate(trained, TrainingData(own, own, [], elsewhere=other), steps=1)
+    familiar, foreign = errors
+    assert foreign.abs().mean() > 2 * familiar.abs().mean()
+    assert len(limited[0]) == 12

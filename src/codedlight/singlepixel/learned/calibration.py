@@ -104,9 +104,11 @@ def calibrate(
             if done % 2 == 0:
                 put_to_test(batch, decoded)
 
-            batch = _Batch.draw(rng, data.calibration)
+            is_elsewhere = bool(data.elsewhere) and done % 2 == 1
+            batch = _Batch.draw(rng, data.elsewhere if is_elsewhere else data.calibration)
             decoded = decode(batch)
-            held_out.append(frame_features(decoded))
+            if not is_elsewhere:
+                held_out.append(frame_features(decoded))
             plain_pixels.add(rng, pixel_features(decoded), decoded.images, batch.truth)
             put_to_test(batch, decoded)
             progress("Calibrating intervals", done + 1, rounds)

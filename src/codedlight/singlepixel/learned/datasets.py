@@ -36,6 +36,8 @@ class TrainingData:
     """Those fields at the counts and light that matter most. Each source is scored apart."""
     also_familiar: Tiles | None = None
     """The same kind of specimen as other instruments would show it, to count as in-distribution."""
+    elsewhere: Sequence[BatchSource] = ()
+    """Other laboratories' fields. The intervals allow for them, but the alarm may go off."""
 
 
 def varied_examples(tiles: Tiles, photons: float, nominal_fraction: float = 0.7) -> Examples:
