@@ -1,15 +1,18 @@
 """The shipped single-pixel models: quality, intervals, speed, and the paper's recipe."""
 
+import subprocess
+import tempfile
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt
+from scipy.fft import dctn, idctn
+from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 import codedlight
 from benchmarks.specimens import plant_tiles, tiles_of
-from benchmarks.timing import table, timed
+from benchmarks.timing import SHARED, table, timed
 from codedlight.core.metrics import psnr_db, ssim
 from codedlight.learning.blocks import channels_last
 from codedlight.learning.model import load_model
@@ -17,6 +20,7 @@ from codedlight.singlepixel.learned.paper import DccmNet
 from codedlight.singlepixel.learned.tiles import RandomCrops
 from codedlight.singlepixel.physics.forward import ForwardModel
 from codedlight.singlepixel.specimens import microspheres
+from training import sources
 
 PAPERS_RECIPE = Path(__file__).parents[1] / "training" / "baselines" / "dccm-nuclei.safetensors"
 INSTRUMENT = codedlight.SinglePixelSetup(image={"shape": (128, 128)}, readings={"mode": "pairs"})
@@ -24,6 +28,8 @@ SPECIMEN_LEVEL = 0.1
 """Pixels above this part of a tile's peak are the specimen."""
 BATCH_FRAMES = 2000
 WORSE_DB = 0.2
+SLOWEST_SIDE = 16
+FIRST_RELEASE = "ebb41fa"
 
 
 @cache
@@ -32,6 +38,9 @@ def tiles(specimen):
         return microspheres(200, seed=1)
     if specimen == "plant":
         return plant_tiles(30)
+    if specimen in sources.LEFT_OUT:
+        crops = sources.validation(SHARED / "images/train", specimen)
+        return crops(np.random.default_rng(1), 40, (128, 128)).numpy()
     images = tiles_of(specimen)
     if specimen in ("nuclei", "actin"):
         return images
@@ -91,14 +100,27 @@ def quality():
     table([*header, "Blank image", "SSIM", "Blank's SSIM", "Coverage", "In specimen"], rows)
 
 
+def slowest_cosines(images):
+    spectra = dctn(images, axes=(1, 2), norm="ortho")[:, :SLOWEST_SIDE, :SLOWEST_SIDE]
+    return idctn(spectra, s=images.shape[1:], axes=(1, 2), norm="ortho").clip(0)
+
+
 def other_specimens():
-    print("Each tile judged as a capture of its own, from 164 patterns.\n")
+    print(
+        "Each tile judged as a capture of its own, from 164 patterns. No model trained on the "
+        "time-lapse or the z-stack. Nor did any on the painted or the dim nuclei, but those served "
+        "to choose the weights and to fit the intervals. For scale, the second gain is that of "
+        f"the truth's own {SLOWEST_SIDE**2} slowest cosines, with no noise. The last column blurs "
+        "the error by 1 px, which removes a micrograph's grain.\n"
+    )
     rows = []
     for model, specimen in (
         ("nuclei", "nuclei"),
         ("actin", "actin"),
         ("nuclei", "nuclei_timelapse"),
         ("nuclei", "nuclei_zstack"),
+        ("nuclei", "painted nuclei"),
+        ("nuclei", "dim nuclei"),
         ("cells", "plant"),
         ("nuclei", "plant"),
         ("nuclei", "actin"),
@@ -108,21 +130,44 @@ def other_specimens():
         run, truth = codedlight.prepare(taken.setup, model=model, intervals=True), taken.truth
         results = [run(frame) for frame in taken.data]
         images = np.stack([result.image for result in results])
-        gains = psnr_db(images, truth) - psnr_db(codedlight.reconstruct(taken).image, truth)
-        covered = abs(images - truth) <= [result.interval.image for result in results]
+        plain = psnr_db(codedlight.reconstruct(taken).image, truth)
+        gains, exact = (psnr_db(each, truth) - plain for each in (images, slowest_cosines(truth)))
+        widths = np.stack([result.interval.image for result in results])
+        errors = images - truth, gaussian_filter(images - truth, 1, axes=(1, 2))
         shares = (
             [result.details["model_share"] for result in results],
             gains < -WORSE_DB,
             [result.unfamiliar for result in results],
             [result.verdict == "doubtful" for result in results],
-            covered[lit(truth)],
+            *((abs(error) <= widths)[lit(truth)] for error in errors),
         )
         rows.append(
-            [model, specimen, f"{gains.mean():+.1f}", *(f"{np.mean(s):.0%}" for s in shares)]
+            [model, specimen, *(f"{each.mean():+.1f}" for each in (gains, exact))]
+            + [f"{np.mean(share):.0%}" for share in shares]
         )
-    header = ["Model", "Specimen", "Gain over no model, dB", "Model's share"]
+    header = ["Model", "Specimen", "Gain over no model, dB", "Cosines' gain", "Model's share"]
     header += [f"Over {WORSE_DB} dB worse than none", "Unfamiliar", "Doubtful"]
-    table([*header, "Coverage in specimen"], rows)
+    table([*header, "Coverage in specimen", "Without grain"], rows)
+
+
+def earlier_designs():
+    print("PSNR in dB of captures made with the designs of release 0.1.0.\n")
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for model, specimen, count in (
+            ("nuclei", "nuclei", 164),
+            ("nuclei", "nuclei", 60),
+            ("actin", "actin", 164),
+            ("cells", "nuclei", 164),
+            ("beads", "sphere", 5),
+        ):
+            earlier = Path(folder, f"{model}.safetensors")
+            show = ["git", "show", f"{FIRST_RELEASE}:src/codedlight/weights/{earlier.name}"]
+            earlier.write_bytes(subprocess.check_output(show, cwd=Path(__file__).parent))
+            taken = capture(earlier, specimen, count)
+            scores = (mean_psnr(taken, model=each) for each in (earlier, model))
+            rows.append([model, specimen, count, *(f"{score:.2f}" for score in scores)])
+    table(["Model", "Specimen", "Patterns", "That release's file", "The shipped model"], rows)
 
 
 def with_micronuclei(diameter_px):
@@ -215,6 +260,7 @@ def main():
     print("## Single-pixel models\n")
     quality()
     other_specimens()
+    earlier_designs()
     micronuclei()
     against_the_paper()
     speed()
