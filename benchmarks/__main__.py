@@ -26,6 +26,7 @@ SECTIONS = (
     "fpm_depth",
     "fpm_slides",
     "hybrid",
+    "adaptation",
     "trust_fpm",
     "fpm_instruments",
     "acquire",
